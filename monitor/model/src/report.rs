@@ -1,0 +1,161 @@
+//! The report: what `--format json` writes, field for field. It holds no value from a target's memory.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{BuildId, FileAddr, Pid, Tid};
+
+pub const SCHEMA: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub schema: u32,
+    #[serde(default)]
+    pub targets: Vec<Target>,
+    pub coverage: Coverage,
+    /// Confirmed first, then suspected, then benign.
+    pub findings: Vec<Finding>,
+}
+
+/// A process that was watched.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Target {
+    pub pid: Pid,
+    pub executable: String,
+}
+
+/// What was looked at, what could not be, and what it cost.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Coverage {
+    /// How many addresses and sites were watched.
+    pub watches: u64,
+    /// The estimate that is held against the budget.
+    pub cost_percent: f64,
+    pub budget_percent: f64,
+    pub cost_ms: CostParts,
+    /// CPU time for loading, decoding and symbolising, which the budget does not cover.
+    pub one_off_ms: f64,
+    pub duration_ms: u64,
+    pub target_cpu_ms: u64,
+    /// From racewatch's start to its first armed watch.
+    pub first_watch_ms: Option<u64>,
+    /// Threads seen in the targets, and how many of them ever carried a watch.
+    pub threads: u64,
+    pub threads_watched: u64,
+    /// Instructions seen to touch memory that is neither their own stack nor thread-local.
+    pub sites: u64,
+    /// Sites and pairs of sites that could race, and how many of them were put to a witness.
+    pub candidates: u64,
+    pub candidates_tested: u64,
+    pub traps: u64,
+    pub holds: u64,
+    /// Findings left out by `--suppressions`.
+    pub suppressed: u64,
+    /// One sentence for each thing that could not be seen.
+    pub blind: Vec<String>,
+}
+
+/// Where the cost went, in milliseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CostParts {
+    pub traps: f64,
+    pub holds: f64,
+    /// Interrupting running threads to arm and disarm them.
+    pub arming: f64,
+    /// Slower context switches and string copies while debug registers are armed.
+    pub armed: f64,
+    pub sampling: f64,
+    /// racewatch's own CPU time.
+    pub monitor: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    DataRace,
+    AtomicityViolation,
+    OrderViolation,
+    Deadlock,
+    LockOrderInversion,
+    LostWakeup,
+}
+
+/// Ordered by gravity: `Benign < Suspected < Confirmed`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    Benign,
+    Suspected,
+    Confirmed,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    /// The same for the same bug across runs, hosts and address layouts.
+    pub id: String,
+    pub kind: Kind,
+    pub verdict: Verdict,
+    /// One sentence: the evidence for the verdict.
+    pub reason: String,
+    pub count: u64,
+    pub first_seen_ms: u64,
+    pub variable: Option<String>,
+    #[serde(default)]
+    pub storage: Option<Storage>,
+    /// One witnessed occurrence, in order.
+    pub events: Vec<Event>,
+}
+
+/// Where the raced bytes live.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(tag = "in", rename_all = "kebab-case")]
+pub enum Storage {
+    Global { module: String, build_id: Option<BuildId>, address: FileAddr },
+    Heap,
+    MainStack,
+    SharedMapping,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Action {
+    Read,
+    Write,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub thread: Tid,
+    #[serde(default)]
+    pub thread_name: Option<String>,
+    #[serde(default)]
+    pub process: Option<Pid>,
+    pub action: Action,
+    /// In bytes.
+    #[serde(default)]
+    pub size: Option<u64>,
+    /// The library function, such as `memcpy`, that makes the access when the first frame is a call to it.
+    #[serde(default)]
+    pub via: Option<String>,
+    /// Innermost first. The inlined frames of one instruction share its address.
+    pub stack: Vec<Frame>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Frame {
+    pub module: String,
+    #[serde(default)]
+    pub build_id: Option<BuildId>,
+    /// The accessing instruction in the first frame, a byte inside the call instruction in the others.
+    pub address: FileAddr,
+    pub function: Option<String>,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    /// This frame was inlined into the next one.
+    #[serde(default)]
+    pub inlined: bool,
+    /// The text of the line, when the source is at hand.
+    #[serde(default)]
+    pub source: Option<String>,
+}
