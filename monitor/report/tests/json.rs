@@ -1,0 +1,41 @@
+mod common;
+
+use proptest::prelude::*;
+use racewatch_report::json::{self, Error};
+
+#[test]
+fn the_fixed_names_are_written() {
+    let value: serde_json::Value = serde_json::from_str(&json::write(&common::sample())).unwrap();
+    assert_eq!(value["coverage"]["watches"], 1840);
+    assert_eq!(value["findings"][0]["kind"], "data-race");
+    assert_eq!(value["findings"][0]["events"][0]["stack"][0]["address"], "0x1a2b");
+    assert_eq!(value["findings"][1].get("variable"), Some(&serde_json::Value::Null));
+}
+
+#[test]
+fn a_bom_and_crlf_change_nothing() {
+    let text = format!("\u{feff}{}", json::write(&common::sample()).replace('\n', " \r\n"));
+    assert_eq!(json::read(&text), Ok(common::sample()));
+}
+
+#[test]
+fn each_fault_is_named() {
+    assert_eq!(json::read(" \n"), Err(Error::Empty));
+    assert_eq!(json::read("{\n\"schema\": 1,"), Err(Error::Truncated { line: 2 }));
+    assert_eq!(json::read(r#"{"findings": {}, "schema": 2}"#), Err(Error::NewerSchema { found: 2 }));
+    let message = |text| json::read(text).unwrap_err().to_string();
+    assert!(message(r#"{"schema": 1, "coverage": {}}"#).contains("missing field `findings` at line 1"));
+    assert!(message("confirmed data race").contains("`--format json"));
+}
+
+proptest! {
+    #![proptest_config(common::seeded())]
+
+    #[test]
+    fn what_is_written_reads_back(name in "(?s).*", count: u64, cost in 0.0..100.0) {
+        let mut report = common::sample();
+        (report.findings[0].variable, report.findings[0].count) = (Some(name), count);
+        report.coverage.cost_percent = cost;
+        prop_assert_eq!(json::read(&json::write(&report)), Ok(report));
+    }
+}
