@@ -1,1 +1,21 @@
+//! The cheap view of an ELF file: layout, functions, names, instructions and unwinding, all without DWARF.
+//!
+//! Files come from the targets and are trusted in nothing. They are read with `pread`, never mapped, and each table
+//! is loaded on first use. A damaged table makes its lookups return `None`.
 
+pub mod calls;
+mod cfi;
+mod decode;
+mod elf;
+mod go;
+mod image;
+mod linkage;
+mod source;
+mod symbols;
+mod unwind;
+
+pub use decode::MAX_FUNCTION_BYTES;
+pub use elf::Error;
+pub use image::Image;
+pub use source::MAX_SECTION_BYTES;
+pub use symbols::{Symbol, SymbolKind};
