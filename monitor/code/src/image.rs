@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use object::elf::{ELF_NOTE_GNU, ELF_NOTE_GO, NT_GNU_BUILD_ID, NT_GO_BUILD_ID, SHT_DYNSYM, SHT_SYMTAB};
-use racewatch_model::{Addr, BuildId, FileAddr, Registers};
+use racewatch_model::{Addr, BuildId, FileAddr, Reg, Registers};
 
 use crate::cfi::FrameTable;
 use crate::elf::{Elf, Error, any_contains};
@@ -14,7 +14,7 @@ use crate::go::{GoFunction, GoTable};
 use crate::linkage::{Slot, Slots};
 use crate::source::Source;
 use crate::symbols::{Symbol, SymbolKind, SymbolTable};
-use crate::unwind::{Step, StepCache};
+use crate::unwind::{Formula, Step, StepCache};
 
 /// Unwind tables with fewer functions than this, or with more code than this to each, cover only the C runtime.
 const FEW_FUNCTIONS: usize = 32;
@@ -225,6 +225,12 @@ impl Image {
     /// Whether `at` is in a signal trampoline. The next frame was interrupted, so its `ip` is no return address.
     pub fn is_signal_frame(&self, at: FileAddr) -> bool {
         self.step(at).is_signal()
+    }
+
+    /// Whether `rbp` already points into the frame at `at`, as it may where a `.cold` part starts.
+    pub(crate) fn has_frame_pointer(&self, at: FileAddr) -> bool {
+        let row = self.eh_frame().and_then(|table| table.row(at));
+        row.is_some_and(|row| matches!(row.cfa, Formula::Register(Reg::RBP, _)))
     }
 
     fn step(&self, at: FileAddr) -> Arc<Step> {

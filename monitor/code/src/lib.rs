@@ -10,6 +10,7 @@ mod elf;
 mod go;
 mod image;
 mod linkage;
+pub mod scan;
 mod source;
 mod symbols;
 mod unwind;
