@@ -240,7 +240,7 @@ impl Image {
             }
             match self.eh_frame().and_then(|table| table.row(at)).or_else(|| self.debug_frame()?.row(at)) {
                 Some(row) => Step::Table(row),
-                // lld and mold describe no PLT entries.
+                // lld and mold describe no PLT entries. This holds up to the push that lazy binding makes once.
                 None if self.is_stub(at) => Step::Sized(0),
                 None => Step::FramePointer,
             }

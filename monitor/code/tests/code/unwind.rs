@@ -116,7 +116,7 @@ fn go_restores_the_frame_pointer_and_stops_at_a_stack_switch() {
 
 #[test]
 fn a_plt_stub_unwinds_before_and_after_its_push() {
-    let image = build("gcc -O2 -fcf-protection=none -Wl,-z,lazy", "sites.c").image();
+    let image = build("gcc -O2 -fuse-ld=bfd -fcf-protection=none -Wl,-z,lazy", "sites.c").image();
     let stub = image.instructions(symbol(&image, "copy").range).last().unwrap().near_branch_target();
     for (offset, return_slot) in [(0, 0x1000), (11, 0x1008)] {
         let mut regs = Registers { ip: stub + offset, ..Registers::default() };
