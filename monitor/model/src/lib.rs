@@ -1,8 +1,18 @@
-//! The words that every stage shares: identifiers, registers, watches and the report schema.
+//! The words that every stage shares: identifiers, accesses, watches and the report schema.
 
+mod access;
 mod ids;
+mod mapping;
 mod registers;
 pub mod report;
+mod snapshot;
+mod watch;
 
+pub use access::{
+    Access, AccessId, Bytes, Form, Length, Location, Lockset, Memory, Operand, Sighting, Source, Stored, Thread,
+};
 pub use ids::{Addr, BuildId, FileAddr, ModuleId, Pid, Site, Tid};
+pub use mapping::Mapping;
 pub use registers::{Reg, Registers};
+pub use snapshot::Snapshot;
+pub use watch::{Aim, Approach, Prices, Probe, SLOTS, ThreadCounters, Usage, Watch, WatchId};

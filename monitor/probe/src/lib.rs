@@ -1,1 +1,26 @@
+//! The kernel edge: perf events, BPF and `/proc`.
+//!
+//! Everything that touches a target is owned by a file descriptor, so the death of racewatch undoes it all.
+//! Nothing here stops a target, signals it or writes to it.
+#![allow(unsafe_code)]
 
+mod armer;
+mod bpf;
+mod error;
+mod kernel;
+mod maps;
+mod perf;
+pub mod pmu;
+mod probes;
+mod process;
+mod records;
+mod reflex;
+pub mod scheduling;
+mod selftest;
+mod watchdog;
+
+pub use error::Error;
+pub use kernel::{Counters, Kernel, ThreadState, Threads};
+pub use process::{Process, descendants};
+pub use records::{Hit, Record};
+pub use selftest::Calibration;

@@ -1,0 +1,75 @@
+// Following processes and threads. None of this runs on a context switch or a system call:
+// a hook there would tax the whole host. The scheduler's own counters are read instead.
+#ifndef TASKS_H
+#define TASKS_H
+
+#include "common.h"
+
+// How many threads each thread has started.
+struct {
+    __uint(type, BPF_MAP_TYPE_LRU_HASH);
+    __uint(max_entries, 1024);
+    __type(key, __u32);
+    __type(value, __u64);
+} spawners SEC(".maps");
+
+__u64 births;
+__u64 lost_births;
+__u64 thread_births;
+
+SEC("tp_btf/sched_process_fork")
+int on_fork(__u64 *arguments) {
+    struct task_struct *parent = (void *)arguments[0], *child = (void *)arguments[1];
+    __u32 pid = process_of(parent);
+    if (!bpf_map_lookup_elem(&targets, &pid))
+        return 0;
+    if (child->tgid != parent->tgid) {
+        __u32 born = process_of(child);
+        __sync_fetch_and_add(bpf_map_update_elem(&targets, &born, &pid, BPF_ANY) ? &lost_births : &births, 1);
+        return 0;
+    }
+    __u32 tid = id_of(parent);
+    __u64 one = 1, *spawned = bpf_map_lookup_elem(&spawners, &tid);
+    if (spawned)
+        ++*spawned;
+    else
+        bpf_map_update_elem(&spawners, &tid, &one, BPF_ANY);
+    __sync_fetch_and_add(&thread_births, 1);
+    return 0;
+}
+
+// A process leaves the targets before its id can be given to another.
+SEC("tp_btf/sched_process_exit")
+int on_exit(__u64 *arguments) {
+    struct task_struct *task = (void *)arguments[0];
+    __u32 pid = process_of(task);
+    if (bpf_map_lookup_elem(&targets, &pid) && task->signal->live.counter == 0)
+        bpf_map_delete_elem(&targets, &pid);
+    return 0;
+}
+
+// Lists the threads of one process, without stopping any.
+SEC("iter/task")
+int list_threads(struct bpf_iter__task *context) {
+    struct task_struct *task = context->task;
+    if (!task)
+        return 0;
+    namespace_level = bpf_get_current_task_btf()->thread_pid->level;
+    struct mm_struct *mm = task->mm;
+    if (!mm)
+        return 0;
+    struct thread thread = {
+        .runtime_ns = task->se.sum_exec_runtime,
+        .switches = task->nvcsw + task->nivcsw,
+        .exec_id = task->self_exec_id,
+        .layout = mm->exec_vm,
+        .tid = id_of(task),
+    };
+    __u64 *spawned = bpf_map_lookup_elem(&spawners, &thread.tid);
+    thread.spawned = spawned ? *spawned : 0;
+    read_registers(task, &thread.registers);
+    bpf_seq_write(context->meta->seq, &thread, sizeof thread);
+    return 0;
+}
+
+#endif

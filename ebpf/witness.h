@@ -1,0 +1,217 @@
+// The witness: what happens when a thread traps on one of our debug registers.
+//
+// A thread is held in the handler, where it can run no instruction of its own. If a second thread
+// enters the handler for the same bytes meanwhile, and one of the two accesses writes, neither has
+// run anything since its access (or before it) that could order the two. Both then emit their stacks.
+//
+// The return value is the fuse: 1 counts against the event's PERF_EVENT_IOC_REFRESH limit.
+#ifndef WITNESS_H
+#define WITNESS_H
+
+#include "common.h"
+
+// After a meeting or a change the holder stays this long, so that the two threads do not resume in step.
+#define PARTING_NS 25000
+#define PAGE_OFFSET_MASK 4095
+
+enum hold_state { HOLD_FREE, HOLD_CLAIMED, HOLD_OPEN, HOLD_MET, HOLD_STATES };
+
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __uint(max_entries, 512);
+    __type(key, struct probe_key);
+    __type(value, struct probe);
+} probes SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_RINGBUF);
+    __uint(max_entries, 4096);
+} reflexes SEC(".maps");
+
+struct watch watches[MAX_WATCHES];
+__u64 stray_traps;
+
+static __always_inline __u64 low_bytes(__u64 value, __u64 size) {
+    return size >= 8 ? value : value & ((1ull << (size * 8)) - 1);
+}
+
+static __always_inline long read_value(__u64 *value, __u64 address, __u64 size) {
+    *value = 0;
+    return bpf_probe_read_user(value, size >= 8 ? 8 : size & 7, (void *)address);
+}
+
+static __always_inline __u64 value_of(const struct registers *registers, __u64 number) {
+    __u64 value = 0;
+    if (number < NO_REGISTER)
+        bpf_probe_read_kernel(&value, sizeof value, &registers->general[number & 15]);
+    return value;
+}
+
+// Works out which bytes the instruction is about to touch, and what a store will do to them.
+static __always_inline void foresee(const struct probe *probe, const struct registers *registers, struct record *hit) {
+    hit->address = probe->displacement + value_of(registers, probe->base) + value_of(registers, probe->scaled) * probe->scale;
+    hit->size = probe->length < NO_REGISTER ? value_of(registers, probe->length) : probe->size;
+    if (!hit->size || read_value(&hit->value, hit->address, hit->size))
+        return;
+    hit->flags |= HIT_VALUE;
+    if (probe->stored_kind == STORED_UNKNOWN)
+        return;
+    __u64 stored = probe->stored_kind == STORED_REGISTER ? value_of(registers, probe->stored) : probe->stored;
+    hit->flags |= low_bytes(stored, hit->size) == hit->value ? HIT_REPEATS : HIT_CHANGES;
+}
+
+static __always_inline void call_reflex(struct record *hit, __u64 address) {
+    struct reflex call = {.watch_id = hit->watch_id, .address = address, .pid = hit->pid, .tid = hit->tid};
+    if (bpf_ringbuf_output(&reflexes, &call, sizeof call, BPF_RB_FORCE_WAKEUP))
+        __sync_fetch_and_add(&lost_records, 1);
+}
+
+// Ends the watch. From here on each of its events blows its fuse at its next trap.
+static __always_inline int spend(struct watch *watch, struct record *hit) {
+    if (__sync_lock_test_and_set(&watch->spent, 1))
+        return 1;
+    if (watch->unfused)
+        call_reflex(hit, 0);
+    hit->kind = RECORD_SPENT;
+    emit(hit, BPF_RB_FORCE_WAKEUP);
+    return 1;
+}
+
+// Two processes may map one page at different addresses, so between them only the offset in the
+// page is compared. User space then checks that it really is one page.
+static __always_inline bool overlaps(const struct claim *holder, const struct record *hit) {
+    __u64 mask = holder->pid == hit->pid ? ~0ull : PAGE_OFFSET_MASK;
+    __u64 theirs = holder->address & mask, ours = hit->address & mask;
+    return theirs < ours + hit->size && ours < theirs + holder->size;
+}
+
+// Joins an open hold on the same bytes. The swap succeeds only if that very hold is still open.
+static __always_inline bool meet(struct watch *watch, struct record *hit, bool writes) {
+    __u64 hold = *(volatile __u64 *)&watch->hold;
+    barrier();
+    if (hold % HOLD_STATES != HOLD_OPEN || !(writes || watch->holder.writes) || !overlaps(&watch->holder, hit))
+        return false;
+    hit->hold = hold / HOLD_STATES;
+    return __sync_val_compare_and_swap(&watch->hold, hold, hold - HOLD_OPEN + HOLD_MET) == hold;
+}
+
+struct wait {
+    __u64 until_ns;
+    __u64 address;
+    __u64 size; // 0 if the bytes are not polled
+    __u64 value;
+    __u32 slot;
+    __u32 overtaken;
+};
+
+static long wait_a_moment(__u32 round, struct wait *wait) {
+    struct watch *watch = &watches[wait->slot % MAX_WATCHES];
+    __u64 now = bpf_ktime_get_ns(), value;
+    if (wait->size && round % 16 == 0 && !read_value(&value, wait->address, wait->size) && value != wait->value)
+        wait->overtaken = true;
+    bool met = *(volatile __u64 *)&watch->hold % HOLD_STATES == HOLD_MET;
+    if ((met || wait->overtaken) && wait->until_ns > now + PARTING_NS)
+        wait->until_ns = now + PARTING_NS;
+    return now >= wait->until_ns;
+}
+
+// Holds the current thread, unless another one is held already or the watch has no hold left.
+static __always_inline void hold(struct watch *watch, __u32 slot, struct record *hit, bool writes) {
+    if (hit->time_ns < watch->hold_from_ns || watch->holds >= watch->max_holds)
+        return;
+    if (__sync_val_compare_and_swap(&watch->hold, HOLD_FREE, HOLD_CLAIMED) != HOLD_FREE)
+        return;
+    hit->hold = ++watch->holds;
+    watch->holder = (struct claim){.address = hit->address, .size = hit->size, .pid = hit->pid, .writes = writes};
+    __sync_lock_test_and_set(&watch->hold, hit->hold * HOLD_STATES + HOLD_OPEN);
+
+    struct wait wait = {
+        .until_ns = hit->time_ns + watch->hold_ns,
+        .address = hit->address,
+        .size = hit->flags & HIT_VALUE ? hit->size : 0,
+        .value = hit->value,
+        .slot = slot,
+    };
+    bpf_loop(1 << 16, wait_a_moment, &wait, 0);
+
+    bool met = __sync_lock_test_and_set(&watch->hold, HOLD_FREE) % HOLD_STATES == HOLD_MET;
+    hit->flags |= HIT_HELD | (met ? HIT_COLLIDED : 0) | (wait.overtaken ? HIT_OVERTAKEN : 0);
+    __sync_fetch_and_add(&watch->held_ns, bpf_ktime_get_ns() - hit->time_ns);
+}
+
+// A herald does not hold: its call reaches the reflex thread only once interrupts are on again.
+static __always_inline void announce(struct watch *watch, struct record *hit, __u64 stack_pointer) {
+    if (!hit->size || hit->time_ns < watch->hold_from_ns || __sync_lock_test_and_set(&watch->heralded, 1))
+        return;
+    watch->herald = (struct claim){.address = hit->address, .size = hit->size, .stack_pointer = stack_pointer, .tid = hit->tid};
+    call_reflex(hit, hit->address);
+}
+
+// An echo counts only for the thread, and the stack, that has just come through the herald.
+static __always_inline bool echoes(struct watch *watch, struct record *hit, __u64 stack_pointer) {
+    if (watch->herald.tid != hit->tid || stack_pointer - watch->herald.stack_pointer + 128 > 256)
+        return false;
+    watch->herald.tid = 0;
+    hit->address = watch->herald.address;
+    hit->size = watch->herald.size;
+    return true;
+}
+
+SEC("perf_event")
+int on_trap(struct perf_context *context) {
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct probe_key key = {.address = context->addr, .pid = process_of(task)};
+    const struct probe *probe = bpf_map_lookup_elem(&probes, &key);
+    if (!probe) {
+        __sync_fetch_and_add(&stray_traps, 1);
+        return 1;
+    }
+    __u32 slot = probe->slot % MAX_WATCHES;
+    struct watch *watch = &watches[slot];
+    struct registers registers;
+    read_registers(task, &registers);
+    struct record hit = {.kind = RECORD_HIT, .watch_id = probe->watch_id, .index = probe->index, .ip = registers.ip};
+    describe(&hit, task, key.pid);
+
+    __u64 traps = __sync_fetch_and_add(&watch->traps, 1) + 1;
+    if (watch->id != probe->watch_id || watch->spent)
+        return 1;
+    if (hit.time_ns > watch->deadline_ns)
+        return spend(watch, &hit);
+
+    bool writes = probe->writes, holds = probe->holds, last = traps >= watch->max_traps;
+    if (probe->kind == PROBE_DATA) {
+        hit.address = key.address;
+        hit.size = 1;
+        holds = hit.ip == probe->hold_ip;
+        writes |= holds;
+    } else if (probe->kind == PROBE_ECHO) {
+        last |= echoes(watch, &hit, registers.general[4]);
+    } else if (probe->kind != PROBE_SCOUT) {
+        foresee(probe, &registers, &hit);
+    }
+
+    if (probe->kind == PROBE_HERALD)
+        announce(watch, &hit, registers.general[4]);
+    else if (hit.size && meet(watch, &hit, writes))
+        hit.flags |= HIT_COLLIDED;
+    else if (hit.size && holds)
+        hold(watch, slot, &hit, writes);
+
+    bool first_overtaken = hit.flags & HIT_OVERTAKEN && !__sync_lock_test_and_set(&watch->overtaken, 1);
+    if (hit.flags & HIT_COLLIDED || first_overtaken || probe->kind == PROBE_SCOUT)
+        emit_snapshot(&hit, STACK_CHUNKS, BPF_RB_NO_WAKEUP);
+    else if (hit.size)
+        emit(&hit, BPF_RB_NO_WAKEUP);
+
+    if (hit.flags & HIT_HELD && (hit.flags & HIT_COLLIDED || watch->holds >= watch->max_holds))
+        last = true;
+    // The side that joined a hold leaves it to the holder to end the watch, so that both stacks are out by then.
+    if (hit.flags & HIT_COLLIDED && !(hit.flags & HIT_HELD))
+        return 1;
+    if (last && watch->hold != HOLD_FREE)
+        return 1;
+    return last ? spend(watch, &hit) : 0;
+}
+
+#endif

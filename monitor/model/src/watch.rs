@@ -1,0 +1,89 @@
+//! Watches: what the engine asks of the debug registers.
+
+use std::time::Duration;
+
+use crate::{Access, Addr, Operand, Site, Thread};
+
+/// Each x86 thread has this many debug address registers.
+pub const SLOTS: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct WatchId(pub u64);
+
+/// One experiment. It ends at its first collision, or when its window, traps or holds run out.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Watch {
+    pub id: WatchId,
+    /// Each takes one debug register in each of its threads.
+    pub probes: Vec<Probe>,
+    pub window: Duration,
+    pub traps: u32,
+    pub holds: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Probe {
+    pub aim: Aim,
+    pub threads: Vec<Thread>,
+    /// Those of `threads` whose new threads are armed from birth. Such events can have no fuse.
+    pub inherited: Vec<Thread>,
+}
+
+/// Where to stop a thread that is about to make an access: at the access or, for a store that ends
+/// a straight load-modify-store, at the load, so that the stop does not fall between the two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Approach {
+    pub at: Site,
+    pub operand: Operand,
+    pub access: Access,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Aim {
+    /// By site: traps before the access, whatever its address.
+    Site { approach: Approach, hold: bool },
+    /// By address: traps after any access to one byte. Watching a single byte makes any two hits overlap.
+    Data { address: Addr, writes_only: bool, hold_after: Option<Access> },
+    /// From the rare side, first part: announces the access, so that the `Late` probe is armed at its address.
+    Herald(Approach),
+    /// Second part: holds the announced thread right after the access.
+    Echo(Access),
+    /// Third part: a data watchpoint on the other threads, armed only during that hold.
+    Late { writes_only: bool },
+    /// Takes a snapshot of the first thread that gets here.
+    Scout(Site),
+}
+
+/// What a watch used up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub traps: u64,
+    pub holds: u64,
+    pub held: Duration,
+    /// Time for which running threads were interrupted to be armed and disarmed.
+    pub arming: Duration,
+    pub armed_for: Duration,
+    /// How many (probe, thread) pairs were armed, and how many found all debug registers taken.
+    pub armed: u32,
+    pub refused: u32,
+}
+
+/// A thread's counters, as the scheduler keeps them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ThreadCounters {
+    pub thread: Thread,
+    pub runtime: Duration,
+    pub switches: u64,
+    /// How many threads it has started since watching began.
+    pub spawned: u64,
+}
+
+/// What things cost a target's thread on this host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Prices {
+    pub trap: Duration,
+    /// Added to each context switch of a thread that has a debug register armed.
+    pub switch: Duration,
+    /// Added to the life of each thread that inherits a probe.
+    pub inherit: Duration,
+}

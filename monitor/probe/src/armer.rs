@@ -1,0 +1,210 @@
+//! The life of a watch in the kernel: arming its probes, and taking them down again.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use bytemuck::bytes_of;
+use libbpf_rs::{MapCore, MapFlags};
+use racewatch_model::{Addr, Aim, ModuleId, Pid, Thread, Usage, Watch, WatchId};
+
+use crate::bpf::{Bpf, MAX_WATCHES, shared, types};
+use crate::perf::{Event, Trigger};
+use crate::probes::{Setting, setting};
+use crate::scheduling::now;
+use crate::watchdog::Pulse;
+
+/// A held thread has interrupts off, so this is also how long its CPU stays deaf.
+const HOLD: Duration = Duration::from_micros(200);
+/// Arming late probes for longer would eat the hold that they are meant to fill.
+const LATE_ARMING: Duration = Duration::from_micros(110);
+/// A call that takes longer than this has had to interrupt a running thread.
+const QUICK_CALL: Duration = Duration::from_micros(6);
+/// A call that takes longer than this was itself preempted, or waited for a hold that is counted already.
+const LONGEST_INTERRUPTION: Duration = Duration::from_micros(20);
+
+pub(crate) struct Armer {
+    bpf: Arc<Bpf>,
+    pulse: &'static Pulse,
+    slots: [Option<Armed>; MAX_WATCHES],
+    /// Since Linux 6.10 a trap counts against the fuse only if the handler says so. Before, every trap does.
+    pub handler_decides_fuse: bool,
+}
+
+struct Armed {
+    id: WatchId,
+    since: Duration,
+    fuse: u32,
+    events: Vec<Event>,
+    keys: Vec<types::probe_key>,
+    late: Vec<(Thread, Setting)>,
+    watches_data: bool,
+    usage: Usage,
+}
+
+impl Armer {
+    pub fn new(bpf: Arc<Bpf>, pulse: &'static Pulse) -> Self {
+        Self { bpf, pulse, slots: Default::default(), handler_decides_fuse: true }
+    }
+
+    /// Arms what it can: threads come and go, and a debugger may hold some registers. `disarm` tells how many.
+    /// Any other failure is returned, with the watch still to be disarmed.
+    pub fn arm(&mut self, watch: &Watch, bias: &dyn Fn(Pid, ModuleId) -> Option<u64>) -> io::Result<()> {
+        let slot = self.slots.iter().position(Option::is_none).ok_or(io::ErrorKind::QuotaExceeded)?;
+        self.reset(slot, watch);
+        let (bpf, pulse) = (&*self.bpf, self.pulse);
+        let armed = self.slots[slot].insert(Armed {
+            id: watch.id,
+            since: now(),
+            fuse: if self.handler_decides_fuse { 1 } else { watch.traps },
+            events: Vec::new(),
+            keys: Vec::new(),
+            late: Vec::new(),
+            watches_data: false,
+            usage: Usage::default(),
+        });
+        // Everything is opened first and enabled in one go: a hot site uses up its traps in microseconds.
+        let mut opened = Vec::new();
+        for (index, probe) in watch.probes.iter().enumerate() {
+            for &thread in &probe.threads {
+                let Some(mut setting) = setting(&probe.aim, &|module| bias(thread.pid, module)) else { continue };
+                setting.entry =
+                    types::probe { watch_id: watch.id.0, slot: slot as u32, index: index as u32, ..setting.entry };
+                if matches!(probe.aim, Aim::Late { .. }) {
+                    armed.late.push((thread, setting));
+                } else {
+                    let inherit = probe.inherited.contains(&thread);
+                    opened.extend(armed.open(bpf, pulse, thread, &setting, inherit)?.map(|event| (event, inherit)));
+                }
+            }
+        }
+        for (event, inherit) in opened {
+            armed.enable(event, inherit);
+        }
+        shared!(bpf, watches[slot].hold_from_ns).store(nanos(now()), SeqCst);
+        Ok(())
+    }
+
+    fn reset(&self, slot: usize, watch: &Watch) {
+        macro_rules! set {
+            ($($($field:ident).+ = $value:expr),*) => {$(
+                shared!(self.bpf, watches[slot].$($field).+).store($value, SeqCst);
+            )*};
+        }
+        let unfused = watch.probes.iter().any(|probe| !probe.inherited.is_empty());
+        set!(deadline_ns = nanos(now() + watch.window), hold_from_ns = u64::MAX, hold_ns = nanos(HOLD));
+        set!(max_traps = watch.traps.into(), max_holds = watch.holds.into(), unfused = unfused.into());
+        set!(traps = 0, holds = 0, held_ns = 0, spent = 0, hold = 0, heralded = 0, overtaken = 0);
+        set!(herald.stack_pointer = 0, id = watch.id.0);
+    }
+
+    /// Arms the watch's late probes at `address`, in as many threads but the herald as time allows.
+    pub fn arm_late(&mut self, id: WatchId, herald: Thread, address: Addr) {
+        let Some(armed) = self.slots.iter_mut().flatten().find(|armed| armed.id == id) else { return };
+        let deadline = now() + LATE_ARMING;
+        for (thread, setting) in std::mem::take(&mut armed.late) {
+            if now() > deadline {
+                break;
+            }
+            if thread != herald
+                && let Ok(Some(event)) = armed.open(&self.bpf, self.pulse, thread, &Setting { address, ..setting }, false)
+            {
+                armed.enable(event, false);
+            }
+        }
+    }
+
+    /// Stops the watch's traps at once, and leaves the rest to `disarm`.
+    pub fn cut_off(&mut self, id: WatchId) {
+        if let Some(armed) = self.slots.iter_mut().flatten().find(|armed| armed.id == id) {
+            armed.close();
+        }
+    }
+
+    pub fn disarm(&mut self, id: WatchId) -> Usage {
+        let mut slots = self.slots.iter_mut().enumerate();
+        let found = slots.find_map(|(slot, entry)| Some((slot, entry.take_if(|armed| armed.id == id)?)));
+        let Some((slot, mut armed)) = found else { return Usage::default() };
+        let bpf = &self.bpf;
+        shared!(bpf, watches[slot].spent).store(1, SeqCst);
+        armed.close();
+        for key in &armed.keys {
+            let _ = bpf.skeleton.maps.probes.delete(bytes_of(key));
+        }
+        shared!(bpf, data_watches).fetch_sub(armed.watches_data.into(), SeqCst);
+        Usage {
+            traps: shared!(bpf, watches[slot].traps).load(SeqCst),
+            holds: shared!(bpf, watches[slot].holds).load(SeqCst),
+            held: Duration::from_nanos(shared!(bpf, watches[slot].held_ns).load(SeqCst)),
+            armed_for: now() - armed.since,
+            ..armed.usage
+        }
+    }
+}
+
+impl Armed {
+    fn open(
+        &mut self,
+        bpf: &Bpf,
+        pulse: &Pulse,
+        thread: Thread,
+        setting: &Setting,
+        inherit: bool,
+    ) -> io::Result<Option<Event>> {
+        let key = types::probe_key { address: setting.address.0, pid: thread.pid.0.into() };
+        if !self.keys.iter().any(|ours| bytes_of(ours) == bytes_of(&key)) {
+            // The handler tells probes apart by their address, so a second one at the same address must wait.
+            if bpf.skeleton.maps.probes.update(bytes_of(&key), bytes_of(&setting.entry), MapFlags::NO_EXIST).is_err() {
+                return Ok(None);
+            }
+            self.keys.push(key);
+        }
+        if setting.trigger != Trigger::Execute && !std::mem::replace(&mut self.watches_data, true) {
+            shared!(bpf, data_watches).fetch_add(1, SeqCst);
+        }
+        match Event::breakpoint(thread.tid, setting.address, setting.trigger, inherit, bpf.trap_handler()) {
+            Ok(event) => {
+                pulse.cover(event.descriptor());
+                Ok(Some(event))
+            }
+            Err(error) => match error.raw_os_error() {
+                Some(libc::ENOSPC) => {
+                    self.usage.refused += 1;
+                    Ok(None)
+                }
+                // The thread has exited, or the address is no user address.
+                Some(libc::ESRCH | libc::EINVAL) => Ok(None),
+                _ => Err(error),
+            },
+        }
+    }
+
+    fn enable(&mut self, event: Event, inherited: bool) {
+        let began = now();
+        if event.enable((!inherited).then_some(self.fuse)).is_ok() {
+            self.usage.armed += 1;
+            self.events.push(event);
+        }
+        // Opening interrupted the thread as well, but takes too long in any case to be told apart.
+        self.usage.arming += 2 * interruption_since(began);
+    }
+
+    fn close(&mut self) {
+        for event in self.events.drain(..) {
+            let began = now();
+            drop(event);
+            self.usage.arming += interruption_since(began);
+        }
+    }
+}
+
+/// The caller waits while the thread is interrupted, and the thread loses about half of that time.
+fn interruption_since(began: Duration) -> Duration {
+    let took = now() - began;
+    if took > QUICK_CALL { took.min(LONGEST_INTERRUPTION) / 2 } else { Duration::ZERO }
+}
+
+fn nanos(time: Duration) -> u64 {
+    time.as_nanos() as u64
+}

@@ -1,0 +1,76 @@
+//! Translates what a probe aims at into a debug register's setting and the entry that the trap handler looks up.
+
+use racewatch_model::{Addr, Aim, Approach, FileAddr, Length, ModuleId, Reg, Site, Stored};
+
+use crate::bpf::types::{self, probe_kind as Kind, stored_kind};
+use crate::perf::Trigger;
+
+const NO_REGISTER: u8 = 16;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Setting {
+    pub address: Addr,
+    pub trigger: Trigger,
+    pub entry: types::probe,
+}
+
+/// The setting for one process, or None if the process has not loaded the module.
+/// A late probe's address is left for its herald to supply.
+pub(crate) fn setting(aim: &Aim, bias: &dyn Fn(ModuleId) -> Option<u64>) -> Option<Setting> {
+    let locate = |site: Site, address: FileAddr| Some(Addr(address.0.wrapping_add(bias(site.module)?)));
+    let entry = |kind: Kind, writes: bool, holds: bool| types::probe {
+        kind: kind.0 as u8,
+        writes: writes.into(),
+        holds: holds.into(),
+        ..Default::default()
+    };
+    let execute = |address, entry| Setting { address, trigger: Trigger::Execute, entry };
+    let before = |approach: &Approach, kind, holds| {
+        let entry = describe(approach, bias(approach.at.module)?, entry(kind, approach.access.writes(), holds));
+        Some(execute(locate(approach.at, approach.at.address)?, entry))
+    };
+    let data = |address, writes_only, hold_ip: Addr| Setting {
+        address,
+        trigger: if writes_only { Trigger::Write } else { Trigger::ReadWrite },
+        entry: types::probe { hold_ip: hold_ip.0, ..entry(Kind::PROBE_DATA, writes_only, false) },
+    };
+    match *aim {
+        Aim::Site { approach, hold } => before(&approach, Kind::PROBE_SITE, hold),
+        Aim::Herald(approach) => before(&approach, Kind::PROBE_HERALD, false),
+        Aim::Echo(access) => {
+            Some(execute(locate(access.site, access.next)?, entry(Kind::PROBE_ECHO, access.writes(), true)))
+        }
+        Aim::Scout(site) => Some(execute(locate(site, site.address)?, entry(Kind::PROBE_SCOUT, false, false))),
+        Aim::Late { writes_only } => Some(data(Addr(0), writes_only, Addr(0))),
+        Aim::Data { address, writes_only, hold_after } => {
+            let hold_ip = hold_after.map_or(Some(Addr(0)), |access| locate(access.site, access.next))?;
+            Some(data(address, writes_only, hold_ip))
+        }
+    }
+}
+
+fn describe(approach: &Approach, bias: u64, entry: types::probe) -> types::probe {
+    let operand = approach.operand;
+    let number = |reg: Option<Reg>| reg.map_or(NO_REGISTER, |reg| reg.0);
+    let (size, length) = match operand.length {
+        Length::Bytes(bytes) => (bytes, None),
+        Length::In(reg) => (0, Some(reg)),
+    };
+    // Ahead of the store itself, its source register does not hold the value yet.
+    let (kind, stored) = match approach.access.stored.filter(|_| approach.at == approach.access.site) {
+        Some(Stored::Register(reg)) => (stored_kind::STORED_REGISTER, reg.0.into()),
+        Some(Stored::Constant(value)) => (stored_kind::STORED_CONSTANT, value),
+        None => (stored_kind::STORED_UNKNOWN, 0),
+    };
+    types::probe {
+        displacement: operand.displacement_at(bias),
+        base: number(operand.base),
+        scaled: number(operand.index),
+        scale: operand.scale,
+        length: number(length),
+        size,
+        stored_kind: kind.0 as u8,
+        stored,
+        ..entry
+    }
+}

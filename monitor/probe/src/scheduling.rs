@@ -1,0 +1,36 @@
+//! Clocks, and the priorities of racewatch's own threads.
+
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+
+fn read(clock: ClockId) -> Duration {
+    clock_gettime(clock).try_into().unwrap_or_default()
+}
+
+/// The clock that the BPF programs use.
+pub fn now() -> Duration {
+    read(ClockId::Monotonic)
+}
+
+pub fn thread_cpu_time() -> Duration {
+    read(ClockId::ThreadCPUTime)
+}
+
+pub fn process_cpu_time() -> Duration {
+    read(ClockId::ProcessCPUTime)
+}
+
+/// Makes the calling thread yield to the target, though not so far that a busy host starves it.
+pub fn run_in_background() {
+    let _ = rustix::process::nice(5);
+}
+
+/// Lets the calling thread run as soon as it wakes. Without the privilege for that, it merely wakes later.
+pub(crate) fn run_at_once() {
+    // SAFETY: zero is a valid value for every field, and the call reads nothing else.
+    unsafe {
+        let parameters = libc::sched_param { sched_priority: 1, ..std::mem::zeroed() };
+        libc::syscall(libc::SYS_sched_setscheduler, 0, libc::SCHED_FIFO, &raw const parameters);
+    }
+}
