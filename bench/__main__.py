@@ -1,0 +1,81 @@
+"""Reproduce the figures in the docs. Results print as Markdown tables.
+
+detection  recall, false alarms, time to a finding and slowdown, beside ThreadSanitizer and Helgrind
+budgets    recall against budget, as a table and a plot
+wounding   how much more often racy programs fail when they are watched
+latency    memcached's p99 latency, watched against unwatched
+bystander  what a process loses while another is watched
+all        each of these in turn
+
+racewatch is run through sudo when the caller is not root.
+"""
+
+import argparse
+import math
+import sys
+import tempfile
+from pathlib import Path
+
+from . import CHECKOUT, Failure, budgets, bystander, detection, latency, wounding
+from .options import TOOLS, Options
+
+PARTS = {
+    "detection": detection.run,
+    "budgets": budgets.run,
+    "wounding": wounding.run,
+    "latency": latency.run,
+    "bystander": bystander.run,
+}
+
+
+def positive(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"{text} is not a number above 0")
+    return float(text)
+
+
+def count(text: str) -> int:
+    positive(text)
+    return int(text)
+
+
+def percent(text: str) -> float:
+    return positive(text.removesuffix("%"))
+
+
+def parser() -> argparse.ArgumentParser:
+    verbatim = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser("python3 -m bench", description=__doc__, formatter_class=verbatim)
+    add = parser.add_argument
+    add("part", choices=[*PARTS, "all"])
+    add("patterns", nargs="*", default=["*"], help="globs on program names, such as 'race_*'")
+    add("--binary", type=Path, default=CHECKOUT / "target/release/racewatch")
+    add("--programs", type=Path, default=CHECKOUT / "tests/programs", metavar="DIR", help="default: tests/programs")
+    add("--threads", type=count, help="default: each program's own")
+    add("--seconds", type=count, default=30, help="longest wait for a finding (30)")
+    add("--rate-seconds", type=count, default=3, help="length of a run that measures speed or failures (3)")
+    add("--rounds", type=count, default=3, help="wounding: pairs of runs for each program (3)")
+    add("--tools", nargs="+", choices=TOOLS, default=TOOLS, help="detection: whom to run (all)")
+    add("--budgets", nargs="+", type=percent, default=[0.1, 0.25, 0.5, 1, 2], help="in percent (0.1 0.25 0.5 1 2)")
+    add("--plot", type=Path, default=CHECKOUT / "docs/recall.svg", help="default: docs/recall.svg")
+    add("--pairs", type=count, default=60, help="latency, bystander: pairs of slices (60)")
+    add("--slice-seconds", type=positive, default=0.5, help="length of a slice (0.5)")
+    add("--settle-seconds", type=positive, default=0.4, help="from racewatch's start to the slice (0.4)")
+    return parser
+
+
+def main() -> None:
+    arguments = vars(parser().parse_intermixed_args())
+    part = arguments.pop("part")
+    try:
+        with tempfile.TemporaryDirectory(prefix="racewatch-bench-") as scratch:
+            options = Options(scratch=Path(scratch), **arguments)
+            for run in PARTS.values() if part == "all" else [PARTS[part]]:
+                run(options)
+    except (Failure, OSError) as failure:
+        sys.exit(f"bench: {failure}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+main()
