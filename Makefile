@@ -1,0 +1,37 @@
+# `make demo` and `make test` work on a fresh Debian or Ubuntu machine: they install what is missing.
+
+# rustup may install cargo here in the middle of a run. Only a shell other than sh makes old versions of make see it.
+export PATH := $(HOME)/.cargo/bin:$(PATH)
+SHELL := bash
+
+RACEWATCH := $(or $(CARGO_TARGET_DIR),target)/release/racewatch
+
+.PHONY: build build-deps deps demo test lint bench
+.NOTPARALLEL:
+
+build: build-deps
+	cargo build --release
+
+build-deps:
+	@deploy/install-deps.sh build
+
+deps:
+	@deploy/install-deps.sh test
+
+demo: build
+	@deploy/demo.sh "$(RACEWATCH)"
+
+test: deps
+	cargo test --workspace
+	CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER=deploy/as-root.sh \
+		cargo test --release -p racewatch --test live -- --ignored --test-threads=1
+
+lint: deps
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets -- -D warnings
+	mypy --strict --cache-dir=/dev/null bench
+
+# Every figure, or some: make bench ARGS="detection 'race_*' --seconds 10"
+bench: build
+	@deploy/install-deps.sh bench
+	python3 -m bench $(or $(ARGS),all) --binary "$(RACEWATCH)"

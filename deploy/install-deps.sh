@@ -1,0 +1,50 @@
+#!/bin/sh
+# Installs what Debian or Ubuntu lacks to build, test or benchmark racewatch, and touches nothing that is there.
+set -eu
+cd "$(dirname "$0")/.."
+
+for_build="build-essential clang libelf-dev zlib1g-dev pkg-config"
+for_test="$for_build golang-go gcc-multilib memcached libmemcached-tools python3 mypy"
+case "${1:-}" in
+build) wanted=$for_build ;;
+test) wanted=$for_test ;;
+bench) wanted="$for_test valgrind" ;;
+*)
+    echo "usage: $0 build|test|bench" >&2
+    exit 2
+    ;;
+esac
+oldest_rust=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+
+if ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian or Ubuntu. Install Rust $oldest_rust or later and the equivalents of: $wanted" >&2
+    echo "Then run \`cargo build --release\`." >&2
+    exit 1
+fi
+
+install_missing() {
+    for package; do
+        shift
+        dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed || set -- "$@" "$package"
+    done
+    [ $# -gt 0 ] || return 0
+    echo "Installing $*"
+    deploy/as-root.sh apt-get update -q
+    deploy/as-root.sh env DEBIAN_FRONTEND=noninteractive apt-get install -qy "$@"
+}
+
+# shellcheck disable=SC2086 # a list of words
+install_missing $wanted
+
+rust=$(rustc --version 2>/dev/null | cut -d ' ' -f 2)
+if dpkg --compare-versions "${rust:-0}" lt "$oldest_rust"; then
+    echo "Installing Rust through rustup: racewatch needs $oldest_rust or later, and found ${rust:-none}"
+    if command -v rustup >/dev/null; then
+        rustup toolchain install stable
+        rustup override set stable # for this checkout only
+    else
+        install_missing curl ca-certificates
+        installer=$(curl --proto '=https' --tlsv1.2 -sSf https://sh.rustup.rs)
+        printf '%s\n' "$installer" | sh -s -- -y --no-modify-path
+    fi
+fi
