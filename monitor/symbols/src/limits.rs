@@ -3,8 +3,12 @@
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 const MAX_PROBLEMS: usize = 16;
+const QUESTION_STEPS: u64 = 4_000_000;
+const STEPS_PER_CLOCK_READ: u64 = 256;
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// One module's memory allowance, and the degradations that it suffered.
 pub(crate) struct Ledger {
@@ -53,25 +57,41 @@ impl Ledger {
     }
 }
 
-/// The steps that one question may still take. Counting steps rather than time keeps answers repeatable.
-pub(crate) struct Fuel(Cell<u64>);
+/// The steps that one question may still take. Counting steps keeps answers repeatable; the deadline is only for
+/// files that are built to make single steps slow.
+pub(crate) struct Fuel {
+    steps: Cell<u64>,
+    deadline: Cell<Instant>,
+}
 
 impl Fuel {
+    fn new(steps: u64) -> Self {
+        Self { steps: Cell::new(steps), deadline: Cell::new(Instant::now() + PATIENCE) }
+    }
+
     pub fn for_one_question() -> Self {
-        Self(Cell::new(4_000_000))
+        Self::new(QUESTION_STEPS)
     }
 
     /// For a pass over a whole unit, whose honest cost grows with its size.
     pub fn for_bytes(bytes: usize) -> Self {
-        Self(Cell::new((bytes as u64).saturating_mul(4).saturating_add(100_000)))
+        Self::new((bytes as u64).saturating_mul(4).saturating_add(100_000))
+    }
+
+    pub fn refill(&self) {
+        self.steps.set(QUESTION_STEPS);
+        self.deadline.set(Instant::now() + PATIENCE);
     }
 
     pub fn burn(&self, steps: usize) -> Option<()> {
-        self.0.set(self.0.get().saturating_sub(steps as u64));
+        let (before, after) = (self.steps.get(), self.steps.get().saturating_sub(steps as u64));
+        let is_late =
+            before / STEPS_PER_CLOCK_READ != after / STEPS_PER_CLOCK_READ && Instant::now() > self.deadline.get();
+        self.steps.set(if is_late { 0 } else { after });
         (!self.is_spent()).then_some(())
     }
 
     pub fn is_spent(&self) -> bool {
-        self.0.get() == 0
+        self.steps.get() == 0
     }
 }

@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 use crate::Language;
 
 /// In bytes. A few hundred mangled bytes can expand without practical end.
-const MAX_NAME: usize = 2048;
+pub(crate) const MAX_NAME: usize = 2048;
 
 /// The start of a name from a target, without the control characters that would drive a terminal.
 pub(crate) fn printable(text: &str) -> String {
@@ -101,6 +101,7 @@ pub(crate) fn matches(qualified: &str, query: &str) -> bool {
 pub(crate) fn key_word(query: &str) -> String {
     let plain = without_generics(query);
     let name = plain.split("operator").next().unwrap_or_default();
+    let name = name.split('(').next().filter(|before| !before.ends_with('.')).unwrap_or(name);
     name.rsplit(|c: char| !c.is_ascii_alphanumeric() && c != '_').next().unwrap_or_default().to_owned()
 }
 

@@ -21,7 +21,8 @@ pub enum Access {
     Volatile,
     /// The type is known and is neither. Atomic built-ins may still be applied to it.
     Plain,
-    /// There is no type, or it is one that stands for other types, such as raw bytes.
+    /// There is no type, or it is one that stands for other types, such as raw bytes, or it is C in
+    /// DWARF 4, which has no way to say `_Atomic`.
     Unknown,
 }
 

@@ -6,7 +6,7 @@ use gimli::{AttributeValue, DebuggingInformationEntry, DwAt, DwTag, UnitOffset, 
 
 use super::{Reader, Unit, is_linked};
 use crate::limits::Fuel;
-use crate::names;
+use crate::{Language, names};
 
 /// Bounds chains of references, which may be circular in a hostile file.
 const MAX_ORIGINS: usize = 8;
@@ -86,7 +86,7 @@ impl<'a> Die<'a> {
     }
 
     fn text(&self, name: DwAt) -> Option<String> {
-        self.inherited(|die| Some(names::from_bytes(&die.unit.raw().attr_string(die.own(name)?).ok()?)))
+        self.inherited(|die| super::text(die.unit.raw(), die.own(name)?))
     }
 
     pub fn name(&self) -> Option<String> {
@@ -101,7 +101,7 @@ impl<'a> Die<'a> {
         self.inherited(|die| die.reference(dw::DW_AT_type))
     }
 
-    fn scope(&self) -> Option<Self> {
+    pub fn scope(&self) -> Option<Self> {
         let declaration = std::iter::successors(Some(self.clone()), Self::origin).take(MAX_ORIGINS).last()?;
         let scope = declaration.unit.parent(declaration.offset())?;
         Some(scope.reference(dw::DW_AT_signature).unwrap_or(scope))
@@ -116,7 +116,9 @@ impl<'a> Die<'a> {
     }
 
     pub fn function_name(&self) -> Option<String> {
-        self.linkage_name().map(|symbol| names::demangle(&symbol)).or_else(|| self.qualified_name())
+        // In C a linkage name is an assembler alias, such as `__GI_getaddrinfo`.
+        let mangled = self.linkage_name().filter(|symbol| names::language(symbol) != Language::Unknown);
+        mangled.map(|symbol| names::demangle(&symbol)).or_else(|| self.qualified_name())
     }
 
     /// The entries directly below this one whose tag is `wanted`; `None` if they cannot all be read.

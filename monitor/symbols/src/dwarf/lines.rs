@@ -57,7 +57,7 @@ impl Lines {
 pub(super) fn path(unit: UnitRef<'_, Reader>, index: u64) -> Option<String> {
     let header = unit.line_program.as_ref()?.header();
     let file = header.file(index)?;
-    let text = |value| unit.attr_string(value).ok().map(|bytes| names::from_bytes(&bytes));
+    let text = |value| super::text(unit, value);
     let mut path = PathBuf::from(names::from_bytes(unit.comp_dir.as_deref().unwrap_or_default()));
     // Directory 0 is the compilation directory itself.
     path.extend(file.directory(header).filter(|_| file.directory_index() != 0).and_then(text));

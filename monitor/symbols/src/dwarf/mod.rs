@@ -11,7 +11,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use gimli::{DebugTypeSignature, SectionId, UnitOffset, UnitType};
+use gimli::{AttributeValue, DebugTypeSignature, Section, SectionId, UnitOffset, UnitRef, UnitType};
 use racewatch_code::Image;
 
 pub(crate) use self::die::Die;
@@ -21,6 +21,7 @@ use self::sections::{File, Split};
 pub(crate) use self::unit::Unit;
 use crate::limits::Ledger;
 use crate::locate::Locator;
+use crate::names;
 
 type Reader = gimli::EndianArcSlice<gimli::LittleEndian>;
 
@@ -155,4 +156,21 @@ impl<T> RangeTable<T> {
 /// Linkers leave the debug info of the code that they drop, at address 0 or 1.
 fn is_linked(range: &Range<u64>) -> bool {
     range.start > 1 && !range.is_empty()
+}
+
+/// A string attribute. gimli's own lookup would search a whole section for a terminator, each time it is asked.
+fn text(unit: UnitRef<'_, Reader>, value: AttributeValue<Reader>) -> Option<String> {
+    let (section, offset) = match &value {
+        AttributeValue::String(inline) => (inline, 0),
+        AttributeValue::DebugStrRef(offset) => (unit.dwarf.debug_str.reader(), offset.0),
+        AttributeValue::DebugStrRefSup(offset) => (unit.dwarf.sup()?.debug_str.reader(), offset.0),
+        AttributeValue::DebugLineStrRef(offset) => (unit.dwarf.debug_line_str.reader(), offset.0),
+        AttributeValue::DebugStrOffsetsIndex(index) => {
+            (unit.dwarf.debug_str.reader(), unit.string_offset(*index).ok()?.0)
+        }
+        _ => return None,
+    };
+    let bytes = section.bytes().get(offset..)?;
+    let length = bytes.iter().take(names::MAX_NAME).take_while(|byte| **byte != 0).count();
+    Some(names::from_bytes(&bytes[..length]))
 }

@@ -143,6 +143,10 @@ impl<'a> Unit<'a> {
         Fuel::for_bytes(self.raw().header.unit_length())
     }
 
+    pub fn version(self) -> u16 {
+        self.raw().header.version()
+    }
+
     pub fn language(self) -> Language {
         let root = self.die(self.raw().header.root_offset());
         let Some(AttributeValue::Language(language)) = root.and_then(|root| root.own(dw::DW_AT_language)) else {

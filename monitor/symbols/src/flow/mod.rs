@@ -64,7 +64,12 @@ impl<'a> Value<'a> {
     }
 }
 
-pub(crate) fn accessed(symbols: &Symbols, at: FileAddr, pointer: Option<Reg>, size: u64) -> Option<Variable> {
+/// The arguments of `Symbols::accessed`.
+pub(crate) type Question = (FileAddr, Option<Reg>, u64);
+
+/// Answers the first question, and those that follow it in the same function. `None` if that cannot be analysed.
+pub(crate) fn answer_run(symbols: &Symbols, questions: &[Question]) -> Option<Vec<Option<Variable>>> {
+    let (at, ..) = *questions.first()?;
     let fuel = Fuel::for_one_question();
     let types = Types::new(symbols.language(at), &fuel);
     let function = symbols.dwarf().and_then(|dwarf| dwarf.function_at(at.0));
@@ -76,22 +81,13 @@ pub(crate) fn accessed(symbols: &Symbols, at: FileAddr, pointer: Option<Reg>, si
     let code = decoded.take_while(|code| fuel.burn(8 * code.len()).is_some()).flatten().collect();
     let graph = Graph::new(code, parts.first()?.start.0, symbols.image.is_go_code(at))?;
     let locals = Locals::new(function.map(|function| function.locals(&fuel)).unwrap_or_default(), &graph, types, &fuel);
+    let is_complete = !fuel.is_spent();
     let mut tracker = Tracker { symbols, graph: &graph, locals, types, fuel: &fuel, known: HashMap::new(), depth: 0 };
-
-    let index = graph.index(at.0)?;
-    let address = match pointer {
-        Some(reg) => tracker.value(Place::Register(Some(reg.0).filter(|number| *number < 16)?), index),
-        None => tracker.touched(index)?,
-    };
-    let variable = match tracker.read(&address, index, size) {
-        Some(reading) => reading.part.into_variable(&reading.name),
-        None => tracker.pointers(&address).iter().find_map(|pointer| {
-            let start = pointer.offset.exact().filter(|_| pointer.target == Target::Image)?;
-            symbols.data_symbol(FileAddr(start.cast_unsigned()))
-        })?,
-    };
-    // What was not looked at might have been the atomic.
-    (!fuel.is_spent()).then_some(variable)
+    let answers = questions.iter().map_while(|&(at, pointer, size)| {
+        let index = graph.index(at.0)?;
+        Some(is_complete.then(|| tracker.answer(index, pointer, size.max(1))).flatten())
+    });
+    Some(answers.collect())
 }
 
 struct Tracker<'a, 'f> {
@@ -106,6 +102,25 @@ struct Tracker<'a, 'f> {
 }
 
 impl<'a> Tracker<'a, '_> {
+    fn answer(&mut self, index: usize, pointer: Option<Reg>, size: u64) -> Option<Variable> {
+        // An answer must not depend on the questions before it.
+        self.known.clear();
+        self.fuel.refill();
+        let address = match pointer {
+            Some(reg) => self.value(Place::Register(Some(reg.0).filter(|number| *number < 16)?), index),
+            None => self.touched(index)?,
+        };
+        let variable = match self.read(&address, index, size) {
+            Some(reading) => reading.part.into_variable(&reading.name),
+            None => self.pointers(&address).iter().find_map(|pointer| {
+                let start = pointer.offset.exact().filter(|_| pointer.target == Target::Image)?;
+                self.symbols.data_symbol(FileAddr(start.cast_unsigned()))
+            })?,
+        };
+        // What was not looked at might have been the atomic.
+        (!self.fuel.is_spent()).then_some(variable)
+    }
+
     /// What `place` holds before the instruction at `index`.
     fn value(&mut self, place: Place, index: usize) -> Value<'a> {
         let unknown = Linear::unknown((place, index));
@@ -317,8 +332,22 @@ impl<'a> Tracker<'a, '_> {
         pointers
     }
 
+    /// The constant in `b[i - 1]` points just before `b`, so an indexed address is also read one element further on.
+    /// If the two readings are different arrays, either may be the true one.
     fn read(&self, address: &Value<'a>, index: usize, size: u64) -> Option<Reading<'a>> {
-        let pointers = self.pointers(address).into_iter().flat_map(|pointer| match pointer.target {
+        let pointers = self.pointers(address);
+        let here = self.read_any(pointers.iter().cloned(), index, size);
+        let further = pointers.iter().filter_map(|pointer| {
+            Some(pointer.moved(&Linear::constant(pointer.offset.strides().min()?.cast_signed())))
+        });
+        match (here, self.read_any(further, index, size)) {
+            (Some(here), Some(further)) if here.is_rival(&further) => None,
+            (here, further) => here.or(further),
+        }
+    }
+
+    fn read_any(&self, pointers: impl Iterator<Item = Pointer<'a>>, index: usize, size: u64) -> Option<Reading<'a>> {
+        let pointers = pointers.flat_map(|pointer| match pointer.target {
             Target::Stack => self.locals.on_stack(&pointer.offset, index),
             _ => vec![pointer],
         });

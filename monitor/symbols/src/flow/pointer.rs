@@ -2,6 +2,7 @@
 
 use super::linear::Linear;
 use crate::dwarf::Die;
+use crate::names;
 use crate::types::{Part, Types};
 
 #[derive(Clone, PartialEq)]
@@ -60,11 +61,13 @@ pub(crate) struct Reading<'a> {
 impl<'a> Reading<'a> {
     pub(super) fn of_object(object: &Object<'a>, offset: &Linear, size: u64, types: Types<'_>) -> Option<Self> {
         let whole = types.size(&object.ty).filter(|size| *size != 0)?;
-        let is_record = types.strip(&object.ty)?.is_record();
+        let ty = types.strip(&object.ty)?;
+        let is_record = ty.is_record();
         let as_element = || {
             // Past a lone record may lie its container or a derived class, so only an index proves an array.
             let start = offset.constant.rem_euclid(whole.try_into().ok()?).cast_unsigned();
-            let is_array = offset.strides().any(|stride| stride.is_multiple_of(whole)) || (object.declared && !is_record);
+            let is_array =
+                offset.strides().any(|stride| stride.is_multiple_of(whole)) || (object.declared && !is_record);
             let elements = u32::try_from(size.div_ceil(whole)).unwrap_or(u32::MAX);
             let part = describe(&object.ty, start, size, offset, Some(whole), types).filter(|_| is_array)?;
             Some(if is_record { part } else { Part { scalars: elements.max(part.scalars), ..part } })
@@ -77,8 +80,12 @@ impl<'a> Reading<'a> {
         if is_byte && !object.declared && !part.atomic {
             return None;
         }
-        part.opaque |= is_byte || (!is_record && !object.declared);
-        let name = part.by_type.clone().unwrap_or_else(|| format!("{}{}", object.label, part.path));
+        let is_scalar = !is_record || (whole <= 8 && part.by_type.is_none());
+        part.opaque |= is_byte || (is_scalar && !object.declared);
+        // A library's type says more than the name of one of its local pointers, such as `*this`.
+        let library = || ty.qualified_name().filter(|_| is_record && !object.declared);
+        let label = || library().map_or(object.label.clone(), |name| names::without_generics(&name));
+        let name = part.by_type.clone().unwrap_or_else(|| label() + &part.path);
         Some(Self { name, part, direct, global: false, size: whole })
     }
 
@@ -92,6 +99,11 @@ impl<'a> Reading<'a> {
     ) -> Option<Self> {
         let part = describe(&variable.type_of()?, start, size, offset, None, types)?;
         Some(Self { name: variable.qualified_name()? + &part.path, part, direct: true, global: true, size: 0 })
+    }
+
+    /// Whether the two name different arrays, and neither is a mere guess beside the other.
+    pub(super) fn is_rival(&self, other: &Self) -> bool {
+        self.name != other.name && other.direct && !other.part.elements.is_empty() && !self.part.elements.is_empty()
     }
 
     /// The reading with the most telling name, carrying the warnings of all that are as well founded.
@@ -119,6 +131,7 @@ fn describe<'a>(
     types: Types<'_>,
 ) -> Option<Part<'a>> {
     let part = types.describe(ty, start..start.checked_add(size)?)?;
-    let is_index = |stride: u64| part.elements.iter().chain(&outer_element).any(|element| stride.is_multiple_of(*element));
+    let is_index =
+        |stride: u64| part.elements.iter().chain(&outer_element).any(|element| stride.is_multiple_of(*element));
     offset.strides().all(is_index).then_some(part)
 }

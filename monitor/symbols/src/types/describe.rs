@@ -23,6 +23,8 @@ pub(crate) struct Part<'a> {
     pub volatile: bool,
     /// The declared type may not be that of what is stored here.
     pub opaque: bool,
+    /// The debug info is of a kind that may leave `_Atomic` out.
+    pub maybe_atomic: bool,
     pub synchronisation: bool,
     pub bit_field: bool,
     pub scalars: u32,
@@ -44,6 +46,7 @@ impl<'a> Part<'a> {
     /// Takes on what another view of the same bytes says of how they are accessed.
     pub fn heed(&mut self, other: &Self) {
         self.atomic |= other.atomic;
+        self.maybe_atomic |= other.maybe_atomic;
         self.volatile |= other.volatile;
         self.synchronisation |= other.synchronisation;
     }
@@ -71,7 +74,7 @@ impl<'a> Part<'a> {
         let access = match self {
             Self { atomic: true, .. } => Access::Atomic,
             Self { volatile: true, .. } => Access::Volatile,
-            Self { opaque: true, .. } => Access::Unknown,
+            Self { opaque: true, .. } | Self { maybe_atomic: true, .. } => Access::Unknown,
             _ => Access::Plain,
         };
         let Self { bit_field, scalars, synchronisation, .. } = self;
@@ -95,7 +98,9 @@ impl Types<'_> {
         }
         let Some(size) = self.size(&ty) else { return Some(Part::unknown()) };
         let pointee = (is_pointer(&ty) && bytes == (0..8)).then(|| ty.type_of()).flatten();
-        (bytes.start < size).then(|| Part { pointee, ..Part::scalar() })
+        // Before DWARF 5, gcc writes `atomic_int` as a bare `int`: even the typedef is gone.
+        let maybe_atomic = self.language == Language::C && ty.unit.version() < 5;
+        (bytes.start < size).then(|| Part { pointee, maybe_atomic, ..Part::scalar() })
     }
 
     fn alias<'a>(self, ty: &Die<'a>, bytes: Range<u64>) -> Option<Part<'a>> {
@@ -192,7 +197,7 @@ impl Types<'_> {
         let inside = bytes.start.saturating_sub(member.offset)..bytes.end - member.offset;
         let mut part = match member.bit_field_bytes {
             Some(size) if inside.start >= size => return None,
-            Some(_) => Part { bit_field: true, ..self.describe(&member.ty, 0..1)? },
+            Some(_) => Part { bit_field: true, maybe_atomic: false, ..self.describe(&member.ty, 0..1)? },
             None => self.describe(&member.ty, inside)?,
         };
         if let Some(name) =

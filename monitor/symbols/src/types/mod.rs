@@ -139,7 +139,10 @@ impl<'f> Types<'f> {
     }
 
     fn role(self, ty: &Die<'_>) -> Role {
-        ty.qualified_name().map_or(Role::Own, |name| library::role(&name))
+        let role = |ty: &Die<'_>| Some(library::role(&ty.qualified_name()?));
+        // An anonymous union in a wrapper is as private as the wrapper.
+        let inherited = || role(&ty.scope().filter(Die::is_record)?).filter(|role| *role == Role::Wrapper);
+        role(ty).or_else(inherited).unwrap_or(Role::Own)
     }
 }
 

@@ -1,0 +1,8 @@
+//! Tests on programs that are compiled from `tests/fixtures` as the tests run.
+
+mod code;
+mod damage;
+mod debug_files;
+mod fixture;
+mod source;
+mod variables;
