@@ -42,7 +42,7 @@ struct probe {
     __u8 base;
     __u8 scaled;
     __u8 scale;
-    __u8 length; // the register that overrides `size`
+    __u8 length; // a register that holds the size, of which `size` is then the limit
     __u8 stored_kind;
     __u8 writes;
     __u8 holds;

@@ -1,1 +1,17 @@
+//! The decisions: what to watch next, what it may cost, and what a collision means.
+//!
+//! Nothing here touches the kernel or a file. Time, randomness and every fact about the target come in as arguments.
 
+mod aim;
+mod budget;
+mod candidate;
+mod ledger;
+mod queue;
+mod search;
+mod sites;
+mod threads;
+pub mod triage;
+
+pub use budget::{Cost, Share};
+pub use ledger::{Judgement, Ledger, Witnessed};
+pub use search::{Command, Focus, Observation, Search, Trap};

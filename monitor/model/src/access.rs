@@ -27,6 +27,10 @@ pub struct Operand {
 pub enum Length {
     Bytes(u32),
     In(Reg),
+    /// A string function may stop early, so only its first byte is certain, and not even that if its limit is 0.
+    FirstByte {
+        unless_zero: Option<Reg>,
+    },
 }
 
 impl Operand {
@@ -45,7 +49,18 @@ impl Operand {
         match self.length {
             Length::Bytes(bytes) => bytes.into(),
             Length::In(reg) => registers[reg],
+            Length::FirstByte { unless_zero } => unless_zero.map_or(1, |limit| registers[limit].min(1)),
         }
+    }
+
+    /// The size, as far as it is known without the registers.
+    pub fn least_size(&self) -> u64 {
+        if let Length::Bytes(bytes) = self.length { bytes.into() } else { 1 }
+    }
+
+    /// Whether this is the operand of a repeated string instruction.
+    pub fn is_counted(&self) -> bool {
+        self.length == Length::In(Reg::RCX)
     }
 
     /// Whether every execution touches the same bytes.
@@ -69,8 +84,8 @@ pub struct Access {
     pub operand: Operand,
     pub form: Form,
     pub stored: Option<Stored>,
-    /// The instruction that follows.
-    pub next: FileAddr,
+    /// Where the thread is right after the access. A tail call has no such place.
+    pub next: Option<FileAddr>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -169,7 +184,7 @@ impl Lockset {
     }
 }
 
-/// An access that a thread is expected to make soon, found by looking ahead from a sample.
+/// One execution of an access: caught by a trap, or foreseen by looking ahead from a sample.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sighting {
     pub access: Access,
@@ -178,10 +193,20 @@ pub struct Sighting {
     pub locks: Lockset,
     /// For a store of a value that was computed from an earlier load of the same bytes: that load.
     pub source: Option<Source>,
-    /// The thread touched these bytes shortly before: a hold before this access falls inside a region.
-    pub continues: bool,
-    /// The thread touches these bytes again shortly after: a hold after this access falls inside a region.
-    pub opens: bool,
+    /// Roughly how many instructions ago the thread touched these bytes from another site, and in how many it will
+    /// again. A short gap is the inside of a region, where a hold would widen the bug's window.
+    pub gap_before: u32,
+    pub gap_after: u32,
+    /// The code is the C or Go runtime's. It serves every caller alike, so it is watched by address, never by site.
+    pub in_runtime: bool,
+}
+
+impl Sighting {
+    /// An access of which nothing more is known.
+    pub fn bare(access: Access, bytes: Option<Bytes>) -> Self {
+        let (locks, far) = (Lockset::default(), u32::MAX);
+        Self { access, bytes, locks, source: None, gap_before: far, gap_after: far, in_runtime: false }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

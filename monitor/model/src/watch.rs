@@ -54,6 +54,26 @@ pub enum Aim {
     Scout(Site),
 }
 
+impl Aim {
+    /// The instruction that gets the breakpoint, if it is one.
+    fn instruction(&self) -> Option<Site> {
+        match *self {
+            Self::Site { approach, .. } | Self::Herald(approach) => Some(approach.at),
+            Self::Echo(access) => access.next.map(|address| Site { address, ..access.site }),
+            Self::Scout(site) => Some(site),
+            Self::Data { .. } | Self::Late { .. } => None,
+        }
+    }
+
+    /// The trap handler tells probes apart by their address, so two such cannot be armed at once.
+    pub fn shares_address_with(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Data { address: ours, .. }, Self::Data { address: theirs, .. }) => ours == theirs,
+            _ => self.instruction().is_some() && self.instruction() == other.instruction(),
+        }
+    }
+}
+
 /// What a watch used up.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {

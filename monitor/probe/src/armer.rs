@@ -108,7 +108,8 @@ impl Armer {
                 break;
             }
             if thread != herald
-                && let Ok(Some(event)) = armed.open(&self.bpf, self.pulse, thread, &Setting { address, ..setting }, false)
+                && let Ok(Some(event)) =
+                    armed.open(&self.bpf, self.pulse, thread, &Setting { address, ..setting }, false)
             {
                 armed.enable(event, false);
             }

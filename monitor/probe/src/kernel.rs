@@ -118,18 +118,15 @@ impl Kernel {
         self.bpf.skeleton.maps.targets.keys().map(|key| Pid(bytemuck::pod_read_unaligned(&key))).collect()
     }
 
-    /// How many debug registers `thread` has free. It is not disturbed, as nothing is enabled.
-    pub fn free_slots(&self, thread: Thread) -> Result<usize, Error> {
-        let mut taken = Vec::new();
-        while taken.len() < racewatch_model::SLOTS {
-            match Event::breakpoint(thread.tid, Addr(0), Trigger::Write, false, self.bpf.trap_handler()) {
-                Ok(event) => taken.push(event),
-                Err(error) if error.raw_os_error() == Some(libc::ENOSPC) => break,
-                Err(error) if error.raw_os_error() == Some(libc::ESRCH) => return Ok(racewatch_model::SLOTS),
-                Err(error) => return Err(Error::doing("set a hardware watchpoint in the target")(error)),
+    /// Whether `thread` has a debug register free. It takes no trap, as nothing is enabled.
+    pub fn has_free_slot(&self, thread: Thread) -> Result<bool, Error> {
+        match Event::breakpoint(thread.tid, Addr(0), Trigger::Write, false, self.bpf.trap_handler()) {
+            Err(error) if error.raw_os_error() == Some(libc::ENOSPC) => Ok(false),
+            Err(error) if error.raw_os_error() != Some(libc::ESRCH) => {
+                Err(Error::doing("set a watchpoint in the target")(error))
             }
+            _ => Ok(true),
         }
-        Ok(taken.len())
     }
 
     fn armer(&self) -> MutexGuard<'_, Armer> {

@@ -21,6 +21,6 @@ mod watchdog;
 
 pub use error::Error;
 pub use kernel::{Counters, Kernel, ThreadState, Threads};
-pub use process::{Process, descendants};
+pub use process::{Process, descendants, may_read_other_users, terminate};
 pub use records::{Hit, Record};
 pub use selftest::Calibration;

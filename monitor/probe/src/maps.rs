@@ -36,7 +36,8 @@ mod tests {
 
     #[test]
     fn keeps_odd_paths_and_anonymous_memory() {
-        let maps = parse(b"1000-3000 r-xp 00002000 fe:01 77     /opt/a b\xff (deleted)\n4000-5000 rw-s 00000000 00:00 0 \n");
+        let maps =
+            parse(b"1000-3000 r-xp 00002000 fe:01 77     /opt/a b\xff (deleted)\n4000-5000 rw-s 00000000 00:00 0 \n");
         assert_eq!(maps.len(), 2);
         assert_eq!(maps[0].path.as_os_str().as_bytes(), b"/opt/a b\xff");
         assert_eq!((maps[0].range.clone(), maps[0].offset, maps[0].inode), (Addr(0x1000)..Addr(0x3000), 0x2000, 77));

@@ -61,7 +61,8 @@ impl Event {
     pub fn enable(&self, fuse: Option<u32>) -> io::Result<()> {
         let fd = self.0.as_raw_fd();
         // SAFETY: both requests take an integer.
-        check(unsafe { fuse.map_or_else(|| ioctls::ENABLE(fd, 0), |traps| ioctls::REFRESH(fd, traps as i32)) }).map(drop)
+        check(unsafe { fuse.map_or_else(|| ioctls::ENABLE(fd, 0), |traps| ioctls::REFRESH(fd, traps as i32)) })
+            .map(drop)
     }
 
     pub fn disable(&self) {

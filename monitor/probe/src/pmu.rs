@@ -32,7 +32,14 @@ pub fn discover(devices: &Path) -> Option<Source> {
     let pebs = ["cpu", "cpu_core"].into_iter().find_map(|pmu| {
         let precise = text(format!("{pmu}/caps/max_precise"))?.parse::<u8>().ok().filter(|&level| level >= 2)?;
         let config = encode(&text(format!("{pmu}/events/mem-stores"))?, |term| text(format!("{pmu}/format/{term}")))?;
-        Some(Source { name: "Intel PEBS", kind: kind(pmu)?, config, period: PERIOD / 4, precise: precise.min(2), user_only: true })
+        Some(Source {
+            name: "Intel PEBS",
+            kind: kind(pmu)?,
+            config,
+            period: PERIOD / 4,
+            precise: precise.min(2),
+            user_only: true,
+        })
     });
     let ibs = |kind| Source { name: "AMD IBS", kind, config: [0; 3], period: PERIOD, precise: 0, user_only: false };
     pebs.or_else(|| kind("ibs_op").map(ibs))
@@ -43,7 +50,8 @@ fn encode(event: &str, format: impl Fn(&str) -> Option<String>) -> Option<[u64; 
     let mut config = [0; 3];
     for term in event.split(',') {
         let (name, value) = term.split_once('=').unwrap_or((term, "1"));
-        let mut value = value.strip_prefix("0x").map_or_else(|| value.parse(), |hex| u64::from_str_radix(hex, 16)).ok()?;
+        let mut value =
+            value.strip_prefix("0x").map_or_else(|| value.parse(), |hex| u64::from_str_radix(hex, 16)).ok()?;
         let format = format(name)?;
         let (word, ranges) = format.split_once(':')?;
         let word = &mut config[["config", "config1", "config2"].iter().position(|&name| name == word)?];

@@ -38,12 +38,12 @@ pub(crate) fn setting(aim: &Aim, bias: &dyn Fn(ModuleId) -> Option<u64>) -> Opti
         Aim::Site { approach, hold } => before(&approach, Kind::PROBE_SITE, hold),
         Aim::Herald(approach) => before(&approach, Kind::PROBE_HERALD, false),
         Aim::Echo(access) => {
-            Some(execute(locate(access.site, access.next)?, entry(Kind::PROBE_ECHO, access.writes(), true)))
+            Some(execute(locate(access.site, access.next?)?, entry(Kind::PROBE_ECHO, access.writes(), true)))
         }
         Aim::Scout(site) => Some(execute(locate(site, site.address)?, entry(Kind::PROBE_SCOUT, false, false))),
         Aim::Late { writes_only } => Some(data(Addr(0), writes_only, Addr(0))),
         Aim::Data { address, writes_only, hold_after } => {
-            let hold_ip = hold_after.map_or(Some(Addr(0)), |access| locate(access.site, access.next))?;
+            let hold_ip = hold_after.map_or(Some(Addr(0)), |access| locate(access.site, access.next?))?;
             Some(data(address, writes_only, hold_ip))
         }
     }
@@ -54,7 +54,8 @@ fn describe(approach: &Approach, bias: u64, entry: types::probe) -> types::probe
     let number = |reg: Option<Reg>| reg.map_or(NO_REGISTER, |reg| reg.0);
     let (size, length) = match operand.length {
         Length::Bytes(bytes) => (bytes, None),
-        Length::In(reg) => (0, Some(reg)),
+        Length::In(reg) => (u32::MAX, Some(reg)),
+        Length::FirstByte { unless_zero } => (1, unless_zero),
     };
     // Ahead of the store itself, its source register does not hold the value yet.
     let (kind, stored) = match approach.access.stored.filter(|_| approach.at == approach.access.site) {

@@ -3,15 +3,17 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use procfs::process::StatFlags;
 use racewatch_model::{Addr, Mapping, Pid, Tid};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::process::{PidfdFlags, Signal};
+use rustix::thread::CapabilitySet;
 
 use crate::{Error, maps};
 
@@ -27,14 +29,17 @@ pub struct Process {
 impl Process {
     /// Opens a process that racewatch can watch, or says why it cannot.
     pub fn open(pid: Pid) -> Result<Self, Error> {
-        let raw = i32::try_from(pid.0).ok().and_then(rustix::process::Pid::from_raw).ok_or(Error::NoSuchProcess(pid))?;
+        let raw =
+            i32::try_from(pid.0).ok().and_then(rustix::process::Pid::from_raw).ok_or(Error::NoSuchProcess(pid))?;
         let entry = procfs::process::Process::new(raw.as_raw_pid()).map_err(|_| Error::NoSuchProcess(pid))?;
         let stat = entry.stat().map_err(|_| Error::NoSuchProcess(pid))?;
         if stat.flags & StatFlags::PF_KTHREAD.bits() != 0 {
             return Err(Error::KernelThread(pid));
         }
         let pidfd = rustix::process::pidfd_open(raw, PidfdFlags::empty()).map_err(|errno| match entry.status() {
-            Ok(status) if status.tgid != status.pid => Error::IsThread { thread: pid, process: Pid(status.tgid as u32) },
+            Ok(status) if status.tgid != status.pid => {
+                Error::IsThread { thread: pid, process: Pid(status.tgid as u32) }
+            }
             Ok(_) => Error::doing("open the process")(errno),
             Err(_) => Error::NoSuchProcess(pid),
         })?;
@@ -63,8 +68,8 @@ impl Process {
     }
 
     /// The root directory of the process, whichever mount namespace it is in.
-    pub fn root(&self) -> PathBuf {
-        self.path("root")
+    pub fn root(&self) -> io::Result<OwnedFd> {
+        Ok(rustix::fs::open(self.path("root"), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?)
     }
 
     pub fn executable(&self) -> io::Result<PathBuf> {
@@ -81,18 +86,16 @@ impl Process {
         let locate = OFlags::PATH | OFlags::CLOEXEC;
         // Following `map_files` takes CAP_CHECKPOINT_RESTORE. Without it the path serves, while it names the same file.
         let found = rustix::fs::open(link, locate, Mode::empty()).or_else(|_| {
-            let root = rustix::fs::open(self.root(), locate, Mode::empty())?;
-            let file = rustix::fs::openat2(root, &mapping.path, locate, Mode::empty(), ResolveFlags::IN_ROOT)?;
-            if rustix::fs::fstat(&file)?.st_ino == mapping.inode { Ok(file) } else { Err(rustix::io::Errno::STALE) }
+            let file = rustix::fs::openat2(self.root()?, &mapping.path, locate, Mode::empty(), ResolveFlags::IN_ROOT)?;
+            if rustix::fs::fstat(&file)?.st_ino == mapping.inode {
+                Ok(file)
+            } else {
+                Err(io::Error::other("it has been replaced"))
+            }
         })?;
         // Merely opening a device can have effects.
         let reopen = format!("/proc/self/fd/{}", found.as_raw_fd());
         if fs::metadata(&reopen)?.is_file() { File::open(reopen) } else { Err(io::Error::other("not a regular file")) }
-    }
-
-    /// The user that the process runs as.
-    pub fn owner(&self) -> io::Result<u32> {
-        Ok(fs::metadata(self.path(""))?.uid())
     }
 
     /// Fills `buffer` from the process's memory. False if any of it is unmapped.
@@ -122,10 +125,22 @@ impl Process {
         (!failed).then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
     }
 
-    /// Passes on a request to end. Only for a command that racewatch has started itself.
-    pub fn terminate(&self) {
-        let _ = rustix::process::pidfd_send_signal(&self.pidfd, Signal::TERM);
+    pub fn has_exited(&self) -> bool {
+        poll(&mut [PollFd::new(&self.pidfd, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
     }
+
+    pub fn try_clone(&self) -> io::Result<Self> {
+        Ok(Self { pid: self.pid, pidfd: self.pidfd.try_clone()?, through: self.through.load(Relaxed).into() })
+    }
+}
+
+/// Passes a request to end on to a command that racewatch has started itself, and has not yet reaped.
+pub fn terminate(child: &std::process::Child) {
+    let _ = rustix::process::kill_process(rustix::process::Pid::from_child(child), Signal::TERM);
+}
+
+pub fn may_read_other_users() -> bool {
+    rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::SYS_PTRACE))
 }
 
 /// Becomes readable when the process has exited.

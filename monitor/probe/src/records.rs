@@ -12,7 +12,11 @@ pub enum Record {
     /// A clock sample.
     Sample(Box<Snapshot>),
     /// A PMU sample: the instruction at `ip` used `address`.
-    Precise { thread: Thread, ip: Addr, address: Addr },
+    Precise {
+        thread: Thread,
+        ip: Addr,
+        address: Addr,
+    },
     /// The watch has ended and waits to be disarmed.
     Spent(WatchId),
 }

@@ -34,3 +34,12 @@ pub(crate) fn run_at_once() {
         libc::syscall(libc::SYS_sched_setscheduler, 0, libc::SCHED_FIFO, &raw const parameters);
     }
 }
+
+/// Whether racewatch was started with `signal` ignored.
+pub fn is_ignored(signal: i32) -> bool {
+    // SAFETY: zero is a valid `sigaction`, and with no new action the call only fills in the old one.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    }
+}

@@ -1,1 +1,27 @@
-fn main() {}
+//! The one binary: it joins the stages, and holds the commands.
+
+mod cli;
+mod commands;
+mod output;
+mod session;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use racewatch_report::text::printable;
+
+use crate::cli::{Cli, Command};
+
+fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Attach { pid, watch } => commands::watch::attach(pid, &watch),
+        Command::Run { command, watch } => commands::watch::run(&command, &watch),
+        Command::Scan(options) => commands::scan::scan(&options),
+        Command::Symbolise(options) => commands::symbolise::symbolise(&options),
+        Command::Doctor => commands::doctor::doctor(),
+    };
+    result.unwrap_or_else(|error| {
+        anstream::eprintln!("racewatch: {}", printable(&format!("{error:#}")));
+        ExitCode::FAILURE
+    })
+}

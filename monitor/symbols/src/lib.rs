@@ -76,23 +76,24 @@ impl Symbols {
             Some((unit, row)) => (unit.file(row.file.into()), Some(row.number).filter(|number| *number != 0)),
             None => self.image.go_line(at).map(|(file, line)| (names::printable(&file), line)).unzip(),
         };
-        let frame = |function, (file, line), inlined| Frame {
-            module: self.locator.path.to_string_lossy().into_owned(),
-            build_id: self.image.build_id().cloned(),
-            address: at,
-            function,
-            file,
-            line,
-            inlined,
-            source: None,
-        };
+        let frame = |function, (file, line), inlined| Frame { function, file, line, inlined, ..self.bare_frame(at) };
         let mut frames = Vec::new();
         for call in function.iter().flat_map(|function| function.inlined_at(at.0)).rev() {
             frames.push(frame(call.function_name(), std::mem::replace(&mut place, call.call_site()), true));
         }
         let name = function.and_then(|function| function.function_name());
-        frames.push(frame(name.or_else(|| Some(demangle(self.symbol_at(at)?.name))), place, false));
+        frames.push(frame(name.or_else(|| self.symbol_frame(at).function), place, false));
         frames
+    }
+
+    /// The frame as far as symbols tell, without loading any DWARF.
+    pub fn symbol_frame(&self, at: FileAddr) -> Frame {
+        Frame { function: self.symbol_at(at).map(|symbol| demangle(symbol.name)), ..self.bare_frame(at) }
+    }
+
+    fn bare_frame(&self, address: FileAddr) -> Frame {
+        let module = self.locator.path.to_string_lossy().into_owned();
+        Frame { module, build_id: self.image.build_id().cloned(), address, ..Frame::default() }
     }
 
     /// The trimmed text of a line, if the file may be shown and is no newer than the binary.

@@ -1,0 +1,164 @@
+//! Candidates, and how much of the budget each deserves.
+//!
+//! A candidate's share of the budget is in proportion to its weight, so none is ever dropped. Weights are rough odds
+//! that a watch finds a race: they start from what looking ahead saw, and fall as holds keep coming up empty.
+
+use std::time::Duration;
+
+use racewatch_model::report::Verdict;
+use racewatch_model::{AccessId, Bytes, Form, Location, Pid, Site};
+
+use crate::sites::{SiteInfo, Sites};
+
+/// Below this, a candidate is served only from savings.
+pub(crate) const PROMISING: f32 = 8.0;
+/// How many more watches a collision gets, to show that an update is lost or what a store writes.
+pub(crate) const FOLLOW_UPS: u8 = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Subject {
+    /// A write and another access. A write paired with itself also stands for partners that are not known yet.
+    Pair(AccessId, AccessId),
+    /// A global that changes though no known site writes it.
+    Word(Location),
+    /// A function that has not been seen to run.
+    Scout(Site),
+}
+
+impl Subject {
+    /// At least one of the two writes.
+    pub fn pair(a: AccessId, b: AccessId) -> Self {
+        let writes_first = |id: AccessId| (std::cmp::Reverse(id.1), id.0);
+        if writes_first(a) <= writes_first(b) { Self::Pair(a, b) } else { Self::Pair(b, a) }
+    }
+}
+
+/// What the latest watch by site showed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Traffic {
+    #[default]
+    Unknown,
+    /// One site used up the traps before this one came by.
+    Lopsided { rare: AccessId },
+    /// There were hits, but no two threads on the same bytes.
+    Scattered,
+    /// Two threads came by the same bytes.
+    Shared,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Candidate {
+    pub subject: Subject,
+    pub pid: Pid,
+    /// Where two threads were last seen to meet.
+    pub bytes: Option<Bytes>,
+    /// How often two threads touched the same bytes with no common lock, and with one.
+    pub bare: u32,
+    pub guarded: u32,
+    pub traffic: Traffic,
+    pub tries: u32,
+    /// Watches in a row that nothing hit.
+    pub silences: u32,
+    /// The latest watch ran out of traps within moments.
+    pub hot: bool,
+    /// About how many collisions there would have been by now, were nothing ordering the accesses.
+    pub futility: f32,
+    /// Seconds of budget, and of debug registers' time at its price.
+    pub spent: f32,
+    pub collisions: u32,
+    pub verdict: Option<Verdict>,
+    pub follow_ups: u8,
+    /// Scales the weight: the focus raises it, and a runtime's own globals lower it.
+    pub boost: f32,
+}
+
+impl Candidate {
+    pub fn new(subject: Subject, pid: Pid) -> Self {
+        Self {
+            subject,
+            pid,
+            bytes: None,
+            bare: 0,
+            guarded: 0,
+            traffic: Traffic::Unknown,
+            tries: 0,
+            silences: 0,
+            hot: false,
+            futility: 0.0,
+            spent: 0.0,
+            collisions: 0,
+            verdict: None,
+            follow_ups: 0,
+            boost: 1.0,
+        }
+    }
+
+    pub fn sides<'a>(&self, sites: &'a Sites) -> Option<[&'a SiteInfo; 2]> {
+        let Subject::Pair(a, b) = self.subject else { return None };
+        Some([sites.get(a)?, sites.get(b)?])
+    }
+
+    /// Nothing more is to be learned: it is watched only to keep its count alive.
+    pub fn is_settled(&self, sites: &Sites) -> bool {
+        self.follow_ups == 0 && self.sides(sites).is_some_and(|[a, b]| a.settled && b.settled)
+    }
+
+    pub fn weight(&self, sites: &Sites) -> f32 {
+        let odds = match (self.subject, self.sides(sites)) {
+            _ if self.follow_ups > 0 => return 2000.0,
+            (_, Some(sides)) => self.odds(sides),
+            (Subject::Word(_), _) => 20.0,
+            _ => 1.0,
+        };
+        let known = match self.verdict {
+            _ if self.is_settled(sites) => 0.002,
+            Some(Verdict::Suspected) => 0.1,
+            Some(_) => 0.01,
+            None => 1.0,
+        };
+        odds * known * self.boost / (1.0 + self.futility).powi(2)
+    }
+
+    fn odds(&self, [a, b]: [&SiteInfo; 2]) -> f32 {
+        // A run that starts inside a critical section may not learn of the lock, so a few bare meetings mean little.
+        let sharing = match (self.bare, self.guarded) {
+            (0, 0) if a.is_mostly_locked() && b.is_mostly_locked() => 0.3,
+            (0, 0) if a.access.id() != b.access.id() => 3.0,
+            (0, 0) if a.latest.is_some_and(|(_, bytes)| bytes.global) && a.returns < 8 => 20.0,
+            (0, 0) if a.crossings > 0 => 10.0,
+            (0, 0) if a.returns >= 3 => 1.0,
+            (0, 0) => 4.0,
+            (bare, guarded) if bare > 2 * guarded => 100.0,
+            _ => 1.0,
+        };
+        let is_atomic = |site: &SiteInfo| site.access.form == Form::Atomic;
+        let form = match () {
+            _ if a.in_runtime && b.in_runtime => 0.05,
+            _ if is_atomic(a) && !b.access.writes() => 0.02,
+            _ if b.access.writes() && (a.is_update() || b.is_update()) => 4.0,
+            _ if is_atomic(a) || is_atomic(b) => 0.05,
+            _ => 1.0,
+        };
+        sharing * form * if a.settled || b.settled { 0.1 } else { 1.0 }
+    }
+
+    /// Lower goes first.
+    pub fn turn(&self, sites: &Sites) -> f32 {
+        const FIRST_TRY: f32 = 0.0005;
+        (self.spent + FIRST_TRY) / self.weight(sites)
+    }
+
+    /// How long to leave it alone after a watch. A small program is thus not watched at full budget for ever,
+    /// and a known bug is hardly held at all.
+    pub fn rest(&self, sites: &Sites) -> Duration {
+        let doubling =
+            |first: f32, times: f32, most: f32| Duration::from_secs_f32((first * times.min(20.0).exp2()).min(most));
+        match self.verdict {
+            _ if self.follow_ups > 0 => Duration::ZERO,
+            _ if self.is_settled(sites) => Duration::from_secs(20),
+            Some(_) => doubling(0.5, self.collisions as f32, 60.0),
+            None if self.bare > 2 * self.guarded || self.boost > 1.0 => doubling(0.002, self.futility / 2.0, 2.0),
+            None => doubling(0.01, self.futility, 20.0),
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! What each observation teaches the search.
+
+use std::time::Duration;
+
+use racewatch_model::report::Verdict;
+use racewatch_model::{AccessId, Bytes, Form, Location, Memory, Pid, Sighting, Site, Thread, WatchId};
+
+use super::{Search, Trap};
+use crate::candidate::{FOLLOW_UPS, Subject};
+use crate::ledger::Judgement;
+
+/// A verdict takes a moment, and the pair is not held again meanwhile.
+const AWAITING_VERDICT: Duration = Duration::from_secs(2);
+
+impl Search {
+    pub(super) fn foreseen(&mut self, now: Duration, thread: Thread, sightings: &[Sighting]) {
+        self.threads.explored(thread, now);
+        let known = self.sites.len();
+        let straight_load =
+            |sighting: &Sighting| sighting.source.filter(|source| source.straight).map(|it| it.load.id());
+        let absorbed: Vec<_> = sightings.iter().filter_map(straight_load).collect();
+        for sighting in sightings {
+            // The load of a straight update races exactly when its store does.
+            if absorbed.contains(&sighting.access.id()) {
+                self.sites.learn(Some(thread), sighting, true);
+            } else {
+                self.sighted(thread, sighting, true);
+            }
+        }
+        self.novelty += 0.1 * (f64::from(self.sites.len() > known) - self.novelty);
+    }
+
+    pub(super) fn sighted(&mut self, thread: Thread, sighting: &Sighting, foreseen: bool) {
+        let is_shared = sighting.bytes.is_some_and(|bytes| matches!(bytes.location.memory, Memory::Shared { .. }));
+        if !is_shared && !self.threads.is_concurrent(thread.pid) {
+            return;
+        }
+        self.sites.learn(Some(thread), sighting, foreseen);
+        let (id, is_atomic) = (sighting.access.id(), sighting.access.form == Form::Atomic);
+        for conflict in self.sites.touch(thread, sighting, foreseen) {
+            let both_atomic =
+                is_atomic && self.sites.get(conflict.other).is_some_and(|it| it.access.form == Form::Atomic);
+            // What one thread does to a global, its twins are likely to do too.
+            if !both_atomic && (conflict.by_other_thread || conflict.bytes.global && !conflict.common_lock) {
+                self.queue.update(Subject::pair(id, conflict.other), thread.pid, &self.sites, |candidate| {
+                    candidate.bytes = Some(conflict.bytes);
+                    candidate.bare += u32::from(conflict.by_other_thread && !conflict.common_lock);
+                    candidate.guarded += u32::from(conflict.common_lock);
+                });
+            }
+        }
+        if sighting.access.writes() && !is_atomic {
+            self.queue.update(Subject::Pair(id, id), thread.pid, &self.sites, |_| {});
+        }
+    }
+
+    pub(super) fn changed(&mut self, pid: Pid, bytes: Bytes, in_runtime: bool) {
+        if self.threads.is_concurrent(pid) && !self.sites.has_writer(bytes.location) {
+            let word = Location { offset: bytes.location.offset & !3, ..bytes.location };
+            self.queue.update(Subject::Word(word), pid, &self.sites, |candidate| {
+                candidate.bytes = Some(bytes);
+                candidate.boost = if in_runtime { 0.05 } else { 1.0 };
+            });
+        }
+    }
+
+    pub(super) fn unvisited(&mut self, pid: Pid, entry: Site) {
+        self.queue.update(Subject::Scout(entry), pid, &self.sites, |_| {});
+    }
+
+    pub(super) fn trapped(&mut self, trap: Trap) {
+        self.sighted(trap.thread, &trap.sighting, false);
+        if let Some(running) = self.running.iter_mut().find(|running| running.watch.id == trap.watch) {
+            running.traps.push(trap);
+            self.queue.get_mut(running.ticket).bare += 2 * u32::from(trap.overtaken);
+        }
+    }
+
+    pub(super) fn collided(&mut self, now: Duration, watch: WatchId, pid: Pid, [a, b]: [AccessId; 2], bytes: Bytes) {
+        let subject = Subject::pair(a, b);
+        let ticket = self.queue.update(subject, pid, &self.sites, |candidate| {
+            candidate.bytes = Some(bytes);
+            candidate.bare += 1;
+            candidate.collisions += 1;
+        });
+        if let Some(running) = self.running.iter_mut().find(|running| running.watch.id == watch) {
+            running.collided = Some(subject);
+        }
+        if let Some(ticket) = ticket.filter(|&ticket| !self.queue.is_taken(ticket)) {
+            self.queue.rest(ticket, now + AWAITING_VERDICT);
+        }
+    }
+
+    pub(super) fn judged(&mut self, now: Duration, Judgement { pid, accesses, verdict, conclusive }: Judgement) {
+        for id in accesses.into_iter().filter(|_| conclusive && verdict != Verdict::Suspected) {
+            if let Some(site) = self.sites.get_mut(id).filter(|site| !site.in_runtime) {
+                site.settled = true;
+            }
+        }
+        let [a, b] = accesses;
+        let ticket = self.queue.update(Subject::pair(a, b), pid, &self.sites, |candidate| {
+            if conclusive {
+                candidate.follow_ups = 0;
+            } else if candidate.verdict.is_none() {
+                candidate.follow_ups = FOLLOW_UPS;
+            }
+            candidate.verdict = Some(verdict);
+        });
+        if let Some(ticket) = ticket.filter(|&ticket| !self.queue.is_taken(ticket)) {
+            self.queue.rest(ticket, now + self.queue.get(ticket).rest(&self.sites));
+        }
+    }
+
+    pub(super) fn rest_after_watch(&self, ticket: crate::queue::Ticket, collided: bool) -> Duration {
+        let candidate = self.queue.get(ticket);
+        if collided && candidate.verdict.is_none() { AWAITING_VERDICT } else { candidate.rest(&self.sites) }
+    }
+}

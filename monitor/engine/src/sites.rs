@@ -1,0 +1,206 @@
+//! What is known about each site, and which sites have touched the same bytes.
+
+use racewatch_model::{Access, AccessId, Approach, Bytes, Form, Location, Lockset, Sighting, Source, Thread};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+/// Touches are filed under the aligned word in which they start.
+const GRANULE: u64 = 8;
+const TOUCHES_OF_A_WORD: usize = 6;
+/// When this many words are on file the older half is forgotten. Both halves take some 10 MB.
+const WORDS_OF_A_GENERATION: usize = 14_000;
+const EXECUTORS: usize = 4;
+/// Two accesses of one thread that are fewer instructions apart are taken to be one region.
+const REGION: u32 = 400;
+
+pub(crate) struct SiteInfo {
+    pub access: Access,
+    pub source: Option<Source>,
+    pub in_runtime: bool,
+    pub gap_before: u32,
+    pub gap_after: u32,
+    /// How often it was foreseen, and how often with an exclusive lock held.
+    foreseen: u32,
+    locked: u32,
+    locks: Lockset,
+    /// The threads that made it last, the latest first.
+    pub executors: SmallVec<[Thread; EXECUTORS]>,
+    pub latest: Option<(Thread, Bytes)>,
+    /// How often its bytes had been touched before by the same thread alone, and how often by another.
+    pub returns: u32,
+    pub crossings: u32,
+    /// Hits a second in its latest watch by site.
+    pub rate: Option<f64>,
+    /// A verdict has made further watching pointless.
+    pub settled: bool,
+}
+
+impl SiteInfo {
+    pub fn is_update(&self) -> bool {
+        self.access.form == Form::Update || self.source.is_some()
+    }
+
+    pub fn is_mostly_locked(&self) -> bool {
+        2 * self.locked > self.foreseen
+    }
+
+    pub fn approach(&self) -> Approach {
+        let first = self.source.filter(|source| source.straight).map_or(self.access, |source| source.load);
+        Approach { at: first.site, operand: first.operand, access: self.access }
+    }
+
+    pub fn ends_region(&self) -> bool {
+        self.access.next.is_some() && (self.gap_after >= REGION || self.gap_after >= 2 * self.gap_before.max(1))
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Touch {
+    site: u32,
+    thread: Thread,
+    start: u8,
+    size: u8,
+    locks: Lockset,
+}
+
+/// Two accesses to the same bytes, of which at least one writes.
+pub(crate) struct Conflict {
+    pub other: AccessId,
+    pub by_other_thread: bool,
+    pub common_lock: bool,
+    pub bytes: Bytes,
+}
+
+type Shadow = FxHashMap<Location, SmallVec<[Touch; 2]>>;
+
+#[derive(Default)]
+pub(crate) struct Sites {
+    all: Vec<SiteInfo>,
+    index: FxHashMap<AccessId, u32>,
+    young: Shadow,
+    old: Shadow,
+}
+
+impl Sites {
+    pub fn len(&self) -> usize {
+        self.all.len()
+    }
+
+    pub fn get(&self, id: AccessId) -> Option<&SiteInfo> {
+        self.index.get(&id).map(|&index| &self.all[index as usize])
+    }
+
+    pub fn get_mut(&mut self, id: AccessId) -> Option<&mut SiteInfo> {
+        self.index.get(&id).map(|&index| &mut self.all[index as usize])
+    }
+
+    /// How many instructions lie between the thread's previous access to the bytes and the site's approach.
+    pub fn gap_before_approach(&self, site: &SiteInfo) -> u32 {
+        let gap = match site.source {
+            Some(Source { load, straight: true }) => self.get(load.id()).map_or(u32::MAX, |load| load.gap_before),
+            _ => site.gap_before,
+        };
+        gap.min(REGION)
+    }
+
+    /// The known accesses to the byte at `location`.
+    pub fn accesses_to(&self, location: Location) -> impl Iterator<Item = &Access> {
+        let byte = (location.offset % GRANULE) as u8;
+        let word = Location { offset: location.offset - u64::from(byte), ..location };
+        let touches = self.young.get(&word).or_else(|| self.old.get(&word)).into_iter().flatten();
+        touches
+            .filter(move |touch| (touch.start..touch.start + touch.size).contains(&byte))
+            .map(|touch| &self.all[touch.site as usize].access)
+    }
+
+    pub fn has_writer(&self, location: Location) -> bool {
+        self.accesses_to(location).any(Access::writes)
+    }
+
+    /// Files what a sighting says about its site. Only one that was `foreseen` knows about locks.
+    pub fn learn(&mut self, thread: Option<Thread>, sighting: &Sighting, foreseen: bool) {
+        let index = *self.index.entry(sighting.access.id()).or_insert_with(|| {
+            self.all.push(SiteInfo {
+                access: sighting.access,
+                source: None,
+                in_runtime: sighting.in_runtime,
+                gap_before: u32::MAX,
+                gap_after: u32::MAX,
+                foreseen: 0,
+                locked: 0,
+                locks: Lockset::default(),
+                executors: SmallVec::new(),
+                latest: None,
+                returns: 0,
+                crossings: 0,
+                rate: None,
+                settled: false,
+            });
+            self.all.len() as u32 - 1
+        });
+        let site = &mut self.all[index as usize];
+        site.source = site.source.filter(|source| source.straight).or(sighting.source).or(site.source);
+        site.gap_before = site.gap_before.min(sighting.gap_before);
+        site.gap_after = site.gap_after.min(sighting.gap_after);
+        if foreseen {
+            site.foreseen += 1;
+            site.locked += u32::from(sighting.locks.has_exclusive());
+            site.locks = sighting.locks;
+        }
+        let Some(thread) = thread else { return };
+        if site.executors.first() != Some(&thread) {
+            site.executors.retain(|executor| *executor != thread);
+            site.executors.truncate(EXECUTORS - 1);
+            site.executors.insert(0, thread);
+        }
+        site.latest = sighting.bytes.map(|bytes| (thread, bytes)).or(site.latest);
+    }
+
+    /// Files the bytes that a learned sighting touched, and returns the earlier touches that it conflicts with.
+    pub fn touch(&mut self, thread: Thread, sighting: &Sighting, foreseen: bool) -> SmallVec<[Conflict; 4]> {
+        let (Some(bytes), Some(&index)) = (sighting.bytes, self.index.get(&sighting.access.id())) else {
+            return SmallVec::new();
+        };
+        let locks = if foreseen { sighting.locks } else { self.all[index as usize].locks };
+        let start = bytes.location.offset % GRANULE;
+        let ours = Touch { site: index, thread, start: start as u8, size: bytes.size.min(GRANULE) as u8, locks };
+        let word = Location { offset: bytes.location.offset - start, ..bytes.location };
+        if self.young.len() >= WORDS_OF_A_GENERATION {
+            std::mem::swap(&mut self.young, &mut self.old);
+            self.young.clear();
+        }
+        let touches = self.young.entry(word).or_insert_with(|| self.old.remove(&word).unwrap_or_default());
+
+        let (mut conflicts, mut crossed, mut returned) = (SmallVec::new(), false, false);
+        for theirs in touches.iter() {
+            let location = Location { offset: word.offset + u64::from(theirs.start), ..word };
+            let Some(bytes) = bytes.overlap(&Bytes { location, size: theirs.size.into(), ..bytes }) else { continue };
+            let (other, by_other_thread) = (self.all[theirs.site as usize].access, theirs.thread != thread);
+            crossed |= by_other_thread;
+            returned |= theirs.site == index;
+            if other.writes() || sighting.access.writes() {
+                conflicts.push(Conflict {
+                    other: other.id(),
+                    by_other_thread,
+                    common_lock: locks.excludes(&theirs.locks),
+                    bytes,
+                });
+            }
+        }
+        // One site keeps two threads on file, and a crowd of readers does not push out the last writer.
+        let is_read = |touch: &Touch| !self.all[touch.site as usize].access.writes();
+        let same_site = |touch: &Touch| touch.site == index && touch.start == ours.start;
+        let replaced = (touches.iter().position(|touch| same_site(touch) && touch.thread == thread))
+            .or_else(|| {
+                touches.iter().position(same_site).filter(|_| touches.iter().filter(|it| same_site(it)).count() > 1)
+            })
+            .or_else(|| (touches.len() == TOUCHES_OF_A_WORD).then(|| touches.iter().position(is_read).unwrap_or(0)));
+        replaced.map(|position| touches.remove(position));
+        touches.push(ours);
+
+        let site = &mut self.all[index as usize];
+        site.crossings += u32::from(crossed);
+        site.returns += u32::from(returned && !crossed);
+        conflicts
+    }
+}

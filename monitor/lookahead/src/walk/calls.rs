@@ -1,0 +1,78 @@
+//! Stands in for the calls that are not run.
+
+use racewatch_code::calls::Call;
+use racewatch_model::{Addr, Reg};
+
+use super::Walk;
+use crate::decoded::Callee;
+use crate::value::Value;
+
+/// How many instructions a skipped call is taken to last.
+const SKIPPED_CALL: u32 = 40;
+const COPIED_BYTES: u64 = 64;
+const CLOBBERED: [Reg; 9] = [Reg::RAX, Reg::RCX, Reg::RDX, Reg::RSI, Reg::RDI, Reg::R8, Reg::R9, Reg::R10, Reg::R11];
+
+impl Walk<'_> {
+    /// Ends the innermost frame, which is the callee's, with the effects that the callee would have had.
+    pub(super) fn skip(&mut self, callee: Callee) -> Option<()> {
+        let (first, second) = (self.cpu.get(Reg::RDI), self.cpu.get(Reg::RSI));
+        let lock = |pointer: Value| self.view.space.location(Addr(pointer.bits));
+        // A thread that was sampled inside a callee has long since reused the argument registers.
+        let has_arguments = self.steps > 1 && !self.returned;
+        let result = match callee {
+            Callee::Transparent if has_arguments => return self.return_from_frame(),
+            Callee::Known(Call::NoReturn) => {
+                self.note_dead_end();
+                self.leave_frame()?;
+                return self.abandon_frame();
+            }
+            Callee::Known(call) if has_arguments => match call {
+                Call::Lock { shared, .. } => {
+                    self.trace.acquire(lock(first), shared);
+                    Some(Value::sure(0))
+                }
+                Call::Unlock => {
+                    self.trace.release_or_backdate(lock(first));
+                    Some(Value::sure(0))
+                }
+                Call::Wait => {
+                    self.trace.release_or_backdate(lock(second));
+                    self.trace.acquire(lock(second), false);
+                    Some(Value::sure(0))
+                }
+                Call::Allocate | Call::ThreadPointer => Some(Value::sure(self.cpu.memory.allocate())),
+                Call::Copy { writes: Some(to), reads } if to.length.is_some() => {
+                    let length = to.length.map_or(0, |length| self.cpu.get(length).bits);
+                    self.copy(self.cpu.get(to.pointer).bits, reads.map(|from| self.cpu.get(from.pointer).bits), length);
+                    Some(first)
+                }
+                _ => None,
+            },
+            _ => None,
+        };
+        self.leave_frame()?;
+        if let Some(result) = result {
+            self.cpu.set(Reg::RAX, result);
+        }
+        Some(())
+    }
+
+    /// Copies, or clears, the first few words, which is where pointers and counts tend to be.
+    fn copy(&mut self, to: u64, from: Option<u64>, length: u64) {
+        for offset in (0..length.min(COPIED_BYTES)).step_by(8) {
+            let size = (length - offset).min(8) as usize;
+            let value = from.map_or(Value::guessed(0), |from| self.cpu.memory.load(from.wrapping_add(offset), size));
+            self.cpu.memory.store(to.wrapping_add(offset), size, value);
+        }
+    }
+
+    /// Small numbers pass for counts, lengths and indexes, and 0 for success.
+    pub(super) fn guess_results(&mut self) {
+        let rng = &mut self.knowledge.rng;
+        let guess = Value::guessed(if rng.bool() { 0 } else { rng.u64(1..64) });
+        CLOBBERED.into_iter().for_each(|reg| self.cpu.set(reg, guess));
+        self.cpu.vectors[..2].fill([Value::guessed(0); 2]);
+        self.cpu.flags = guess;
+        self.time += SKIPPED_CALL;
+    }
+}

@@ -1,0 +1,328 @@
+//! Steers a run: which way branches go, which calls are entered, and when a frame is given up.
+
+mod calls;
+mod observe;
+
+use iced_x86::{ConditionCode, FlowControl, Instruction, InstructionInfoFactory, Mnemonic};
+use racewatch_code::calls::Call;
+use racewatch_model::{Addr, Reg, Site, Snapshot};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::cpu::Cpu;
+use crate::decoded::{Block, Callee, Decoded};
+use crate::memory::Memory;
+use crate::trace::{Held, Trace};
+use crate::value::{Trust, Value};
+use crate::{Loaded, View, stack};
+
+/// How often an exploration takes the other side of a branch, by how little it trusts the condition.
+const FLIP_GUESSED: f32 = 0.25;
+const FLIP_STALE: f32 = 0.03;
+/// How often it starts in an outer frame. Code that calls a busy library is seldom sampled itself.
+const START_FURTHER_OUT: f32 = 0.4;
+/// A flipped branch that ends in an abort within this many instructions is not flipped again.
+const DEAD_END_REACH: u32 = 40;
+const MAX_UNWINDS: u32 = 64;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Manner {
+    Exploring,
+    Following,
+}
+
+/// What outlives a run.
+pub(crate) struct Knowledge {
+    pub decoded: Decoded,
+    info: InstructionInfoFactory,
+    rng: fastrand::Rng,
+    dead_ends: FxHashSet<(Site, bool)>,
+}
+
+impl Knowledge {
+    pub fn new(seed: u64) -> Self {
+        let (decoded, dead_ends) = Default::default();
+        Self { decoded, info: InstructionInfoFactory::new(), rng: fastrand::Rng::with_seed(seed), dead_ends }
+    }
+}
+
+/// What it takes to return from a frame that the run has entered, without running it to its end.
+struct Caller {
+    return_to: u64,
+    stack_pointer: u64,
+    preserved: [Value; 6],
+    held: Held,
+}
+
+struct Frame {
+    /// None for a frame that was there before the run began.
+    caller: Option<Caller>,
+    serial: u32,
+    /// When the frame is given up.
+    deadline: u32,
+    /// When a branch of this frame last went a way that it might not have.
+    last_doubt: Option<u32>,
+}
+
+pub(crate) struct Walk<'a> {
+    view: View<'a>,
+    knowledge: &'a mut Knowledge,
+    manner: Manner,
+    cpu: Cpu<'a>,
+    ip: u64,
+    /// `ip` is a return address that was reached by unwinding or returning.
+    returned: bool,
+    trace: Trace,
+    frames: Vec<Frame>,
+    /// Instructions run, and that plus an allowance for those skipped.
+    steps: u32,
+    time: u32,
+    unwinds: u32,
+    /// After this many rounds, a loop is left.
+    rounds: u8,
+    branches: FxHashMap<(u32, u64), u8>,
+    last_choice: Option<(Site, bool, u32)>,
+}
+
+impl<'a> Walk<'a> {
+    pub fn new(view: View<'a>, snapshot: &'a Snapshot, knowledge: &'a mut Knowledge, manner: Manner) -> Self {
+        let rounds = if manner == Manner::Exploring { knowledge.rng.u8(2..7) } else { 8 };
+        Self {
+            view,
+            knowledge,
+            manner,
+            cpu: Cpu::new(&snapshot.registers, Memory::new(view, snapshot)),
+            ip: snapshot.registers.ip,
+            returned: false,
+            trace: Trace::new(),
+            frames: Vec::new(),
+            steps: 0,
+            time: 0,
+            unwinds: 0,
+            rounds,
+            branches: FxHashMap::default(),
+            last_choice: None,
+        }
+    }
+
+    pub fn assume(&mut self, address: Addr, size: u64, value: u64) {
+        self.cpu.memory.store(address.0, size.min(8) as usize, Value::sure(value));
+    }
+
+    pub fn into_trace(self) -> Trace {
+        self.trace
+    }
+
+    pub fn run(&mut self, steps: u32) {
+        self.frames.push(Frame { caller: None, serial: 0, deadline: steps, last_doubt: None });
+        if self.manner == Manner::Exploring && self.knowledge.rng.f32() < START_FURTHER_OUT {
+            self.start_further_out();
+        }
+        while self.steps < steps && self.advance().is_some() {}
+    }
+
+    /// Gives up a random number of the frames that the thread is in, but never the outermost ones.
+    fn start_further_out(&mut self) {
+        let (space, memory) = (self.view.space, &mut self.cpu.memory);
+        let start = self.cpu.general.map(|value| value.bits);
+        let mut registers = racewatch_model::Registers { general: start, ip: self.ip, ..Default::default() };
+        let mut depth = 0;
+        let mut read = |address: Addr| Some(memory.load(address.0, 8).bits);
+        while depth < MAX_UNWINDS / 2
+            && let Some(outer) = stack::caller(space, Addr(registers.ip - u64::from(depth > 0)), &registers, &mut read)
+            && space.module_at(Addr(outer.ip)).is_some()
+        {
+            (registers, depth) = (outer, depth + 1);
+        }
+        for _ in 0..self.knowledge.rng.u32(0..depth.saturating_sub(2).max(1)) {
+            self.leave_frame();
+        }
+    }
+
+    /// Runs one block. None when there is nowhere to go.
+    fn advance(&mut self) -> Option<()> {
+        self.steps += 1;
+        let Some(loaded) = self.view.space.module_at(Addr(self.ip)) else { return self.leave_frame() };
+        let block = self.knowledge.decoded.block(&loaded.module, loaded.site(Addr(self.ip)).address);
+        if block.callee != Callee::Program {
+            return self.skip(block.callee);
+        }
+        if self.steps > self.frames.last()?.deadline || block.ops.is_empty() {
+            return self.abandon_frame();
+        }
+        self.returned = false;
+        for op in &block.ops {
+            let instruction = &op.instruction;
+            (self.steps, self.time) = (self.steps + 1, self.time + 1);
+            self.ip = instruction.ip().wrapping_add(loaded.bias);
+            if op.uses_memory {
+                self.cpu.aim(instruction, loaded.bias);
+            }
+            if instruction.flow_control() != FlowControl::Next {
+                return self.transfer(loaded, &block, instruction);
+            }
+            if instruction.is_string_instruction() {
+                self.observe_string(loaded, instruction);
+            }
+            if matches!(instruction.condition_code(), ConditionCode::e | ConditionCode::ne) {
+                self.trace.compared(self.cpu.compared, self.time);
+            }
+            self.cpu.execute(instruction, loaded.bias, &mut self.knowledge.info);
+            if let Some(touch) = self.cpu.touch.take() {
+                self.observe(loaded, &block, instruction, touch);
+            }
+            self.ip = instruction.next_ip().wrapping_add(loaded.bias);
+        }
+        Some(())
+    }
+
+    fn transfer(&mut self, loaded: &Loaded, block: &Block, instruction: &Instruction) -> Option<()> {
+        let next = instruction.next_ip().wrapping_add(loaded.bias);
+        let flow = instruction.flow_control();
+        let target = match flow {
+            FlowControl::IndirectCall | FlowControl::IndirectBranch if block.known.is_none() => {
+                self.cpu.read(instruction, 0)
+            }
+            _ => Value::sure(instruction.near_branch_target().wrapping_add(loaded.bias)),
+        };
+        if let Some(touch) = self.cpu.touch.take() {
+            self.observe(loaded, block, instruction, touch);
+        }
+        match flow {
+            FlowControl::ConditionalBranch => self.branch(loaded, instruction, target.bits, next),
+            FlowControl::Return => self.return_from_frame(),
+            _ if instruction.mnemonic() == Mnemonic::Syscall => {
+                self.ip = next;
+                self.guess_results();
+                Some(())
+            }
+            FlowControl::Call
+            | FlowControl::IndirectCall
+            | FlowControl::UnconditionalBranch
+            | FlowControl::IndirectBranch => {
+                if let Some(call) = block.known {
+                    self.observe_call(loaded, instruction, call);
+                }
+                if matches!(flow, FlowControl::Call | FlowControl::IndirectCall) {
+                    self.enter_frame(next);
+                } else if target.trust != Trust::Sure {
+                    self.doubt();
+                }
+                match block.known {
+                    Some(call) => self.skip(Callee::Known(call)),
+                    None => {
+                        self.ip = target.bits;
+                        Some(())
+                    }
+                }
+            }
+            _ => self.skip(Callee::Known(Call::NoReturn)),
+        }
+    }
+
+    fn branch(&mut self, loaded: &Loaded, instruction: &Instruction, target: u64, next: u64) -> Option<()> {
+        let (site, code) = (loaded.site(Addr(self.ip)), instruction.condition_code());
+        let condition = self.cpu.condition(code);
+        if matches!(code, ConditionCode::e | ConditionCode::ne) {
+            self.trace.compared(self.cpu.compared, self.time);
+        }
+        let visits = self.branches.entry((self.frames.last()?.serial, self.ip)).or_default();
+        *visits = visits.saturating_add(1);
+        let (visits, natural, exploring) = (*visits, condition.bits == 1, self.manner == Manner::Exploring);
+        let flip = match condition.trust {
+            _ if visits > 6 * self.rounds => return self.abandon_frame(),
+            _ if visits > self.rounds && natural && target < next => 1.0,
+            _ if visits > 2 * self.rounds => 0.4,
+            Trust::Guessed if exploring => FLIP_GUESSED,
+            Trust::Stale if exploring => FLIP_STALE,
+            _ => 0.0,
+        };
+        let mut taken = natural != (flip > 0.0 && self.knowledge.rng.f32() < flip);
+        if taken != natural || condition.trust == Trust::Guessed {
+            taken ^= self.knowledge.dead_ends.contains(&(site, taken));
+            self.last_choice = Some((site, taken, self.time));
+        }
+        // When following, the first load's value is known, and what it is compared with is unlikely to have changed.
+        let trusted = condition.trust == Trust::Sure || condition.trust == Trust::Stale && condition.taint & 1 == 1;
+        if taken != natural || !trusted {
+            self.doubt();
+        }
+        self.ip = if taken { target } else { next };
+        Some(())
+    }
+
+    fn doubt(&mut self) {
+        if let Some(frame) = self.frames.last_mut() {
+            frame.last_doubt = Some(self.time);
+        }
+    }
+
+    fn note_dead_end(&mut self) {
+        if let Some((site, taken, _)) = self.last_choice.take().filter(|choice| self.time - choice.2 < DEAD_END_REACH) {
+            self.knowledge.dead_ends.remove(&(site, !taken));
+            self.knowledge.dead_ends.insert((site, taken));
+        }
+    }
+
+    fn enter_frame(&mut self, return_to: u64) {
+        let caller = Caller {
+            return_to,
+            stack_pointer: self.cpu.get(Reg::RSP).bits,
+            preserved: Reg::PRESERVED.map(|reg| self.cpu.get(reg)),
+            held: self.trace.held.clone(),
+        };
+        // A callee may use most of what is left, but not all, so that the run always gets past the call.
+        let left = self.frames.last().map_or(0, |frame| frame.deadline.saturating_sub(self.steps));
+        let deadline = self.steps + (left * 2 / 3).max(30);
+        self.frames.push(Frame { caller: Some(caller), serial: self.steps, deadline, last_doubt: None });
+        self.cpu.push(Value::sure(return_to));
+    }
+
+    /// Ends the innermost frame's record. A frame from before the run makes way for the one that called it.
+    fn pop_frame(&mut self) -> Option<Frame> {
+        let frame = self.frames.pop()?;
+        if frame.caller.is_none() {
+            self.frames.push(Frame { caller: None, serial: self.steps, deadline: frame.deadline, last_doubt: None });
+        }
+        self.returned = true;
+        Some(frame)
+    }
+
+    fn return_from_frame(&mut self) -> Option<()> {
+        let frame = self.pop_frame()?;
+        let popped = self.cpu.pop().bits;
+        self.ip = frame.caller.map_or(popped, |caller| caller.return_to);
+        if frame.last_doubt.is_some() {
+            // Even a constant result is uncertain if the way to it was.
+            let result = self.cpu.get(Reg::RAX);
+            self.cpu.set(Reg::RAX, Value { trust: result.trust.max(Trust::Stale), ..result });
+        }
+        Some(())
+    }
+
+    /// Gives up in the middle of a function, as if it had released the locks that it took.
+    fn abandon_frame(&mut self) -> Option<()> {
+        self.trace.held = self.frames.last()?.caller.as_ref().map(|caller| caller.held.clone()).unwrap_or_default();
+        self.leave_frame()
+    }
+
+    /// Returns from the innermost frame without running the rest of it.
+    fn leave_frame(&mut self) -> Option<()> {
+        let at = Addr(self.ip.wrapping_sub(self.returned.into()));
+        let (ip, stack_pointer, preserved) = match self.pop_frame()?.caller {
+            Some(caller) => (caller.return_to, caller.stack_pointer, caller.preserved),
+            None => {
+                self.unwinds += 1;
+                let registers = self.cpu.registers(self.ip);
+                let mut read = |address: Addr| Some(self.cpu.memory.load(address.0, 8).bits);
+                let outer =
+                    stack::caller(self.view.space, at, &registers, &mut read).filter(|_| self.unwinds < MAX_UNWINDS)?;
+                (outer.ip, outer[Reg::RSP], Reg::PRESERVED.map(|reg| Value::sure(outer[reg])))
+            }
+        };
+        self.ip = ip;
+        self.cpu.set(Reg::RSP, Value::sure(stack_pointer));
+        Reg::PRESERVED.into_iter().zip(preserved).for_each(|(reg, value)| self.cpu.set(reg, value));
+        self.guess_results();
+        Some(())
+    }
+}

@@ -1,0 +1,200 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use racewatch_engine::Share;
+use racewatch_model::Pid;
+use racewatch_model::report::Kind;
+use racewatch_symbols::DebugSearch;
+use serde::Deserialize;
+use serde::de::IntoDeserializer;
+
+/// Finds data races in live, unmodified processes, with hardware watchpoints.
+#[derive(Parser)]
+#[command(
+    name = "racewatch",
+    version,
+    after_help = "Exit status: 0 nothing confirmed, 66 something confirmed, 1 could not do the job, 2 bad usage."
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Watch a running process and its children, until the duration ends, it exits, or you press Ctrl-C
+    Attach {
+        #[arg(value_parser = pid)]
+        pid: Pid,
+        #[command(flatten)]
+        watch: WatchOptions,
+    },
+    /// Start a command, and watch it and its children; the report goes to stderr
+    Run {
+        #[command(flatten)]
+        watch: WatchOptions,
+        #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+        command: Vec<OsString>,
+    },
+    /// List the race candidates of a binary, without running anything
+    Scan(ScanOptions),
+    /// Add names and source lines to a JSON report that was made on a host without debug information
+    #[command(alias = "symbolize")]
+    Symbolise(SymboliseOptions),
+    /// Check what this host supports, and say how to get what it lacks
+    Doctor,
+}
+
+#[derive(Args)]
+pub struct WatchOptions {
+    /// Stop after this long, such as 30s or 10m [default: no limit]
+    #[arg(long, value_parser = duration, allow_hyphen_values = true)]
+    pub duration: Option<Duration>,
+    /// The most that watching may cost, as a share of the CPU time that the target uses (at least one core)
+    #[arg(long, value_parser = budget, default_value = "1%", allow_hyphen_values = true)]
+    pub budget: Share,
+    /// Stop at the first confirmed finding of this kind, such as data-race, or of `any` kind
+    #[arg(long, value_parser = until, value_name = "KIND")]
+    pub until: Option<Until>,
+    /// Spend the whole budget on a variable, a function, a FILE:LINE or the races in a ThreadSanitizer log (repeatable)
+    #[arg(long, value_name = "WHAT")]
+    pub focus: Vec<String>,
+    /// Leave out the findings that match this file, in ThreadSanitizer's suppression syntax
+    #[arg(long, value_name = "FILE")]
+    pub suppressions: Option<PathBuf>,
+    #[command(flatten)]
+    pub report: ReportOptions,
+    #[command(flatten)]
+    pub debug: DebugOptions,
+}
+
+#[derive(Args)]
+pub struct OutputOptions {
+    #[arg(long, value_enum, default_value_t = Format::Text)]
+    pub format: Format,
+    /// Write to this file
+    #[arg(long, short, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct ReportOptions {
+    #[command(flatten)]
+    pub output: OutputOptions,
+    /// Show benign findings in text too
+    #[arg(long)]
+    pub benign: bool,
+}
+
+#[derive(Args, Clone)]
+pub struct DebugOptions {
+    /// Look for debug files in this folder too, flat or with a .build-id tree (repeatable)
+    #[arg(long, value_name = "DIR", value_parser = folder)]
+    pub debug_dir: Vec<PathBuf>,
+    /// Ask these debuginfod servers for debug files
+    #[arg(long, value_name = "URL", env = "DEBUGINFOD_URLS", value_delimiter = ' ')]
+    pub debuginfod: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct ScanOptions {
+    pub binary: PathBuf,
+    /// List this many candidates, the likeliest first; 0 lists all
+    #[arg(long, default_value_t = 50, value_name = "N")]
+    pub top: usize,
+    #[command(flatten)]
+    pub output: OutputOptions,
+    #[command(flatten)]
+    pub debug: DebugOptions,
+}
+
+#[derive(Args)]
+pub struct SymboliseOptions {
+    #[arg(value_name = "REPORT.json")]
+    pub input: PathBuf,
+    #[command(flatten)]
+    pub report: ReportOptions,
+    #[command(flatten)]
+    pub debug: DebugOptions,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Until {
+    Any,
+    Kind(Kind),
+}
+
+impl DebugOptions {
+    pub fn search(&self) -> DebugSearch {
+        let debuginfod = self.debuginfod.iter().filter(|url| !url.is_empty()).cloned().collect();
+        DebugSearch { debug_dirs: self.debug_dir.clone(), debuginfod, ..DebugSearch::default() }
+    }
+}
+
+fn pid(text: &str) -> Result<Pid, &'static str> {
+    text.trim().parse().map(Pid).map_err(|_| "give one process id, such as 4711")
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text) {
+        Ok(Duration::ZERO) => Err("give a time above zero, or leave the option out to watch with no limit".into()),
+        result => result.map_err(|error| format!("{error}; give a number and a unit, such as 500ms, 30s or 10m")),
+    }
+}
+
+fn budget(text: &str) -> Result<Share, &'static str> {
+    let percent = text.trim().strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
+    let percent = percent.filter(|percent| (0.0..=100.0).contains(percent));
+    percent
+        .map(|percent| Share(percent.abs() / 100.0))
+        .ok_or("give a percentage from 0% to 100% with its sign, such as 0.5%")
+}
+
+fn until(text: &str) -> Result<Until, String> {
+    let kind: Result<_, serde::de::value::Error> = Kind::deserialize(text.into_deserializer());
+    if text == "any" { Ok(Until::Any) } else { kind.map(Until::Kind).map_err(|error| format!("{error}, or `any`")) }
+}
+
+fn folder(text: &str) -> Result<PathBuf, &'static str> {
+    Some(PathBuf::from(text)).filter(|path| path.is_dir()).ok_or("there is no such folder")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_budget_is_a_percentage() {
+        assert_eq!(budget("0.5%"), Ok(Share(0.005)));
+        assert_eq!(budget("0%"), Ok(Share(0.0)));
+        for bad in ["1", "-1%", "101%", "NaN%", "inf%", "%", "one%"] {
+            assert!(budget(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn a_duration_has_a_unit() {
+        assert_eq!(duration("1m 30s"), Ok(Duration::from_secs(90)));
+        assert_eq!(duration("1.5s"), Ok(Duration::from_millis(1500)));
+        for bad in ["30", "0s", "-3s", "soon"] {
+            assert!(duration(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn until_takes_the_kinds_of_the_report() {
+        assert_eq!(until("data-race"), Ok(Until::Kind(Kind::DataRace)));
+        assert_eq!(until("any"), Ok(Until::Any));
+        assert!(until("race").unwrap_err().contains("data-race"));
+    }
+}

@@ -1,0 +1,113 @@
+//! `attach` and `run`.
+
+use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result};
+use racewatch_model::Pid;
+use racewatch_model::report::{Coverage, Finding, Report, SCHEMA, Verdict};
+use racewatch_probe::{Error, Kernel, Process, scheduling};
+use racewatch_report::suppressions::Suppressions;
+
+use super::live::Live;
+use super::parse_file;
+use crate::cli::{Format, Until, WatchOptions};
+use crate::output::Output;
+use crate::session::{Query, Session, Settings, Signals};
+
+/// The status that ThreadSanitizer exits with too.
+const CONFIRMED: u8 = 66;
+
+/// Everything that can be checked before a target is touched.
+struct Job<'a> {
+    options: &'a WatchOptions,
+    output: Output,
+    settings: Settings,
+    signals: Signals,
+}
+
+pub fn attach(pid: Pid, options: &WatchOptions) -> Result<ExitCode> {
+    let process = Process::open(pid)?;
+    let job = Job::prepare(options, Output::Stdout)?;
+    let report = job.watch(Kernel::start()?, process, true)?;
+    Ok(if has_confirmed(&report) { CONFIRMED.into() } else { ExitCode::SUCCESS })
+}
+
+pub fn run(command: &[OsString], options: &WatchOptions) -> Result<ExitCode> {
+    let mut job = Job::prepare(options, Output::Stderr)?;
+    job.settings.is_starting = true;
+    let kernel = Kernel::start()?;
+    let name = command[0].to_string_lossy();
+    let mut child =
+        Command::new(&command[0]).args(&command[1..]).spawn().with_context(|| format!("cannot start {name}"))?;
+    let pid = Pid(child.id());
+    let signals = job.signals.clone();
+    let watched = match Process::open(pid) {
+        Err(Error::Zombie(_)) => job.report_nothing(),
+        opened => opened.map_err(Into::into).and_then(|process| job.watch(kernel, process, false)),
+    };
+    // Whatever became of the watching, the command runs to its own end.
+    let status = signals.wait_for(&mut child)?;
+    let own_status = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1);
+    Ok(if has_confirmed(&watched?) { CONFIRMED } else { own_status as u8 }.into())
+}
+
+fn has_confirmed(report: &Report) -> bool {
+    report.findings.iter().any(|finding| Until::Any.is_met_by(finding))
+}
+
+impl Until {
+    fn is_met_by(self, finding: &Finding) -> bool {
+        finding.verdict == Verdict::Confirmed && (self == Self::Any || self == Self::Kind(finding.kind))
+    }
+}
+
+impl<'a> Job<'a> {
+    fn prepare(options: &'a WatchOptions, default: Output) -> Result<Self> {
+        let began = scheduling::now();
+        let suppressions =
+            options.suppressions.as_ref().map(|path| parse_file(path, Suppressions::parse)).transpose()?;
+        let settings = Settings {
+            began,
+            budget: options.budget,
+            focus: options.focus.iter().map(|what| Query::parse(what)).collect::<Result<_>>()?,
+            suppressions: suppressions.unwrap_or_default(),
+            debug: options.debug.search(),
+            is_starting: false,
+        };
+        let output = Output::open(options.report.output.output.as_deref(), default)?;
+        Ok(Self { options, output, settings, signals: Signals::catch()? })
+    }
+
+    fn watch(self, kernel: Kernel, process: Process, shows_progress: bool) -> Result<Report> {
+        let Self { options, mut output, settings, signals } = self;
+        let streams = output.is_terminal() && options.report.output.format == Format::Text;
+        let mut live = Live::new(shows_progress, streams.then(|| output.style(options.report.benign)));
+        let mut session = Session::start(kernel, process, settings, signals)?;
+        let mut failure = None;
+        loop {
+            match session.step(options.duration) {
+                Ok(true) => live.show(&session, &mut output),
+                Ok(false) => break,
+                Err(error) => break failure = Some(error),
+            }
+            if options.until.is_some_and(|until| session.findings().iter().any(|finding| until.is_met_by(finding))) {
+                break;
+            }
+        }
+        let report = session.finish();
+        let text = output.render(&report, &options.report);
+        output.write(&live.finish(&report).unwrap_or(text))?;
+        failure.map_or(Ok(report), Err)
+    }
+
+    fn report_nothing(mut self) -> Result<Report> {
+        let mut report =
+            Report { schema: SCHEMA, targets: Vec::new(), coverage: Coverage::default(), findings: Vec::new() };
+        report.coverage.budget_percent = self.options.budget.0 * 100.0;
+        report.coverage.blind.push("The command ended before it could be watched.".into());
+        self.output.write(&self.output.render(&report, &self.options.report))?;
+        Ok(report)
+    }
+}

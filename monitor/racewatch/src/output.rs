@@ -1,0 +1,99 @@
+//! Where a report goes. It is opened before any work is done, so that a bad path costs nothing.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+
+use anstream::{AutoStream, ColorChoice};
+use anyhow::{Context, Result};
+use racewatch_model::report::Report;
+use racewatch_report::{json, text};
+
+use crate::cli::{Format, ReportOptions};
+
+pub enum Output {
+    Stdout,
+    Stderr,
+    /// A device, a pipe, or a link such as `/dev/stdout`.
+    InPlace(File),
+    /// A regular file, which is replaced in one step: a reader sees the old report or the new, never a part.
+    Replacing(PathBuf),
+}
+
+fn beside(path: &Path) -> io::Result<tempfile::NamedTempFile> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    tempfile::Builder::new().prefix(".racewatch").make_in(folder, |path| File::create_new(path))
+}
+
+impl Output {
+    pub fn open(path: Option<&Path>, default: Self) -> Result<Self> {
+        let Some(path) = path else { return Ok(default) };
+        let opened = match fs::symlink_metadata(path) {
+            Ok(metadata) if !metadata.is_file() => {
+                OpenOptions::new().write(true).create(true).truncate(false).open(path).map(Self::InPlace)
+            }
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+            _ if path.as_os_str().as_encoded_bytes().ends_with(b"/") => Err(io::ErrorKind::IsADirectory.into()),
+            _ => beside(path).map(|_| Self::Replacing(path.to_owned())),
+        };
+        opened.with_context(|| {
+            format!("cannot write to {}; name a file in a writable folder with --output", path.display())
+        })
+    }
+
+    pub fn is_terminal(&self) -> bool {
+        match self {
+            Self::Stdout => io::stdout().is_terminal(),
+            Self::Stderr => io::stderr().is_terminal(),
+            _ => false,
+        }
+    }
+
+    pub fn style(&self, benign: bool) -> text::Style {
+        let choice = match self {
+            Self::Stdout => AutoStream::choice(&io::stdout()),
+            Self::Stderr => AutoStream::choice(&io::stderr()),
+            _ => ColorChoice::Never,
+        };
+        text::Style { colour: choice != ColorChoice::Never, benign }
+    }
+
+    pub fn render(&self, report: &Report, options: &ReportOptions) -> String {
+        match options.output.format {
+            Format::Text => text::report(report, self.style(options.benign)),
+            Format::Json => json::write(report),
+        }
+    }
+
+    /// If the text cannot be written it goes to stderr, so that the work behind it is not lost.
+    pub fn write(&mut self, text: &str) -> Result<()> {
+        match self.try_write(text.as_bytes()) {
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+                let _ = io::stderr().write_all(text.as_bytes());
+                Err(error).context("cannot write the output, so it is printed above")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn try_write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        match self {
+            Self::Stdout => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
+            Self::Stderr => io::stderr().write_all(bytes),
+            Self::InPlace(file) => {
+                if file.metadata()?.is_file() {
+                    file.set_len(0)?;
+                }
+                file.write_all(bytes)
+            }
+            Self::Replacing(path) => {
+                let mut file = beside(path)?;
+                if let Ok(old) = fs::metadata(&path) {
+                    file.as_file().set_permissions(old.permissions())?;
+                }
+                file.write_all(bytes)?;
+                file.persist(path).map(drop).map_err(io::Error::from)
+            }
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! The ELF files that the targets have mapped. Each is opened once, however many processes map it.
+
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::Arc;
+
+use racewatch_code::Image;
+use racewatch_lookahead::{Loaded, Module, Space};
+use racewatch_model::{Mapping, ModuleId};
+use racewatch_probe::Process;
+use racewatch_symbols::{DebugSearch, Symbols};
+use rustc_hash::FxHashMap;
+
+pub struct Entry {
+    pub module: Arc<Module>,
+    pub symbols: Symbols,
+    /// The root directory in which `symbols` looks for files. It stays open after the process has gone.
+    _root: Arc<OwnedFd>,
+}
+
+pub struct Catalogue {
+    debug: DebugSearch,
+    entries: Vec<Arc<Entry>>,
+    /// By device and inode. An inode cannot be reused while its file is open here.
+    files: FxHashMap<(u64, u64), Option<ModuleId>>,
+    pub problems: Vec<String>,
+}
+
+impl Catalogue {
+    pub fn new(debug: DebugSearch) -> Self {
+        Self { debug, entries: Vec::new(), files: FxHashMap::default(), problems: Vec::new() }
+    }
+
+    pub fn get(&self, id: ModuleId) -> &Arc<Entry> {
+        &self.entries[id.0 as usize]
+    }
+
+    pub fn entries(&self) -> &[Arc<Entry>] {
+        &self.entries
+    }
+
+    /// Reads the process's memory map, and opens what is new in it.
+    pub fn space_of(&mut self, process: &Process) -> io::Result<Space> {
+        let (mappings, root) = (process.mappings()?, Arc::new(process.root()?));
+        let is_elf =
+            |mapping: &&Mapping| mapping.executable && (mapping.inode != 0 || mapping.path.as_os_str() == "[vdso]");
+        let loaded = mappings.iter().filter(is_elf).filter_map(|mapping| {
+            let id = self.module(process, mapping, &root)?;
+            let module = self.get(id).module.clone();
+            let bias = module.image.load_bias(mapping.range.start, mapping.offset)?;
+            Some(Loaded::new(module, bias))
+        });
+        let loaded = loaded.collect();
+        Ok(Space::new(process.pid, mappings, loaded))
+    }
+
+    fn module(&mut self, process: &Process, mapping: &Mapping, root: &Arc<OwnedFd>) -> Option<ModuleId> {
+        if let Some(&known) = self.files.get(&(mapping.device, mapping.inode)) {
+            return known;
+        }
+        let id = match self.open(process, mapping, root) {
+            Ok(entry) => {
+                self.entries.push(Arc::new(entry));
+                self.entries.last().map(|entry| entry.module.id)
+            }
+            // The process has exited or unmapped the file meanwhile, which says nothing about the file.
+            Err(_) if !process.mappings().is_ok_and(|now| now.contains(mapping)) => return None,
+            Err(error) => {
+                self.problems.push(format!("The code in {} was not searched: {error}.", mapping.path.display()));
+                None
+            }
+        };
+        self.files.insert((mapping.device, mapping.inode), id);
+        id
+    }
+
+    fn open(&self, process: &Process, mapping: &Mapping, root: &Arc<OwnedFd>) -> anyhow::Result<Entry> {
+        let (image, binary) = if mapping.inode == 0 {
+            let mut vdso = vec![0; (mapping.range.end.0 - mapping.range.start.0) as usize];
+            process.read(mapping.range.start, &mut vdso);
+            (Image::from_bytes(vdso)?, None)
+        } else {
+            let file = process.mapped_file(mapping)?;
+            let metadata = file.metadata()?;
+            (Image::open(file)?, Some(metadata))
+        };
+        let module = Arc::new(Module::new(ModuleId(self.entries.len() as u32), image, mapping.path.clone()));
+        let search =
+            DebugSearch { root: format!("/proc/self/fd/{}", root.as_raw_fd()).into(), binary, ..self.debug.clone() };
+        Ok(Entry { symbols: Symbols::new(module.image.clone(), &module.path, search), module, _root: root.clone() })
+    }
+}

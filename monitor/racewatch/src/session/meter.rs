@@ -1,0 +1,62 @@
+//! Charges the budget for racewatch's own CPU time, and for what the kernel's counters show.
+
+use std::time::Duration;
+
+use racewatch_engine::{Cost, Observation};
+use racewatch_probe::scheduling::thread_cpu_time;
+use racewatch_probe::{Counters, Kernel};
+
+use super::Session;
+
+pub struct Meter {
+    /// The main thread's CPU time up to here is either charged or one-off.
+    settled: Duration,
+    counters: Counters,
+    pub one_off: Duration,
+    pub target_cpu: Duration,
+}
+
+impl Meter {
+    /// All that the main thread has done so far is start-up.
+    pub fn start(kernel: &Kernel) -> Self {
+        let so_far = thread_cpu_time();
+        Self { settled: so_far, counters: kernel.counters(), one_off: so_far, target_cpu: Duration::ZERO }
+    }
+}
+
+impl Session {
+    fn timed(&mut self, work: impl FnOnce(&mut Self)) -> Duration {
+        let (began, one_off) = (thread_cpu_time(), self.meter.one_off);
+        work(self);
+        (thread_cpu_time() - began).saturating_sub(self.meter.one_off - one_off)
+    }
+
+    /// Work that is done once for a module, and is reported apart from the budget.
+    pub(super) fn one_off(&mut self, work: impl FnOnce(&mut Self)) {
+        let took = self.timed(work);
+        self.meter.one_off += took;
+        self.meter.settled += took;
+    }
+
+    /// Work that finds candidates, which has its own part of the budget.
+    pub(super) fn exploring(&mut self, work: impl FnOnce(&mut Self)) {
+        let took = self.timed(work);
+        self.observe(Observation::Explored(took));
+    }
+
+    pub(super) fn charge(&mut self) {
+        let (cpu, new) = (thread_cpu_time(), self.kernel.counters());
+        let own = cpu.saturating_sub(std::mem::replace(&mut self.meter.settled, cpu));
+        let old = std::mem::replace(&mut self.meter.counters, new);
+        let traps = |count: u64| self.kernel.calibration.prices.trap * count as u32;
+        let pmu = traps(new.pmu_interrupts - old.pmu_interrupts);
+        let costs = [
+            (Cost::Monitor, own + new.reflex_cpu - old.reflex_cpu),
+            (Cost::Sampling, pmu + new.sampling - old.sampling),
+            (Cost::Armed, new.slow_copies - old.slow_copies),
+            (Cost::Traps, traps(new.stray_traps - old.stray_traps)),
+        ];
+        costs.into_iter().for_each(|(cost, time)| self.observe(Observation::Spent(cost, time)));
+        self.observe(Observation::Explored(pmu));
+    }
+}

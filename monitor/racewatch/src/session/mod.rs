@@ -1,0 +1,275 @@
+//! One spell of watching. Data flows one way: the kernel's records become observations, the search answers with
+//! commands, and collisions go on through explanation and triage to become findings.
+
+mod catalogue;
+mod collision;
+mod explain;
+mod explore;
+mod focus;
+mod globals;
+mod meter;
+mod roles;
+mod signals;
+mod source;
+mod summary;
+mod tally;
+mod targets;
+mod traps;
+
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use racewatch_engine::{Command, Ledger, Observation, Search, Share};
+use racewatch_lookahead::Lookahead;
+use racewatch_model::report::Finding;
+use racewatch_model::{Pid, WatchId};
+use racewatch_probe::{Error, Kernel, Process, Record, descendants, pmu, scheduling};
+use racewatch_report::suppressions::Suppressions;
+use racewatch_symbols::DebugSearch;
+
+use self::catalogue::Catalogue;
+use self::collision::{Key, Reread};
+use self::explain::Explainer;
+pub use self::explain::frames_with_source;
+pub use self::focus::Query;
+use self::meter::Meter;
+pub use self::signals::Signals;
+use self::tally::Tally;
+use self::targets::Targets;
+use self::traps::Traps;
+
+/// Threads are listed this often at first, since rates take two looks and a program that has just started changes fast.
+const FIRST_POLL: Duration = Duration::from_millis(5);
+const USUAL_POLL: Duration = Duration::from_millis(100);
+/// Listing threads may take this part of the budget. With thousands of them, that makes it rarer.
+const POLLING_SHARE: f64 = 0.1;
+const RAREST_POLL: Duration = Duration::from_secs(10);
+
+pub struct Settings {
+    /// When racewatch started.
+    pub began: Duration,
+    pub budget: Share,
+    pub focus: Vec<Query>,
+    pub suppressions: Suppressions,
+    pub debug: DebugSearch,
+    /// The target has only just been started, so its libraries may not be loaded yet.
+    pub is_starting: bool,
+}
+
+pub struct Session {
+    settings: Settings,
+    signals: Signals,
+    kernel: Kernel,
+    root: Process,
+    targets: Targets,
+    catalogue: Catalogue,
+    lookahead: Lookahead,
+    search: Search,
+    traps: Traps,
+    explainer: Explainer,
+    ledger: Ledger<Key>,
+    rereads: Vec<Reread>,
+    findings: Vec<Finding>,
+    meter: Meter,
+    tally: Tally,
+    rng: fastrand::Rng,
+    /// When watching began. All other times count from it.
+    origin: Duration,
+    last_poll: Duration,
+    next_poll: Duration,
+    first_watch: Option<Duration>,
+    unmatched_focus: Vec<String>,
+    /// Whether the PMU is sampling, if there is one.
+    pmu_running: Option<bool>,
+}
+
+impl Session {
+    pub fn start(mut kernel: Kernel, root: Process, settings: Settings, signals: Signals) -> Result<Self> {
+        let mut rng = fastrand::Rng::new();
+        let has_pmu = pmu::discover(Path::new(pmu::DEVICES)).is_some_and(|source| kernel.open_pmu(&source));
+        let mut targets = Targets::default();
+        targets.add(&kernel, root.try_clone()?)?;
+        descendants(root.pid).into_iter().for_each(|pid| targets.add_child(&kernel, pid));
+        let mut session = Self {
+            search: Search::new(settings.budget, kernel.calibration.prices, rng.u64(..)),
+            lookahead: Lookahead::new(rng.u64(..)),
+            catalogue: Catalogue::new(settings.debug.clone()),
+            explainer: Explainer::start(signals.clone())?,
+            meter: Meter::start(&kernel),
+            origin: scheduling::now(),
+            settings,
+            signals,
+            kernel,
+            root,
+            targets,
+            traps: Traps::default(),
+            ledger: Ledger::default(),
+            rereads: Vec::new(),
+            findings: Vec::new(),
+            tally: Tally::default(),
+            rng,
+            last_poll: Duration::ZERO,
+            next_poll: Duration::ZERO,
+            first_watch: None,
+            unmatched_focus: Vec::new(),
+            pmu_running: has_pmu.then_some(false),
+        };
+        session.poll();
+        session.check()?;
+        session.meter = Meter::start(&session.kernel);
+        Ok(session)
+    }
+
+    /// Refuses at once what could only end in an empty report.
+    fn check(&self) -> Result<()> {
+        let states = self.targets.get(self.root.pid).map_or(&[][..], |target| &target.states);
+        let mut free = states.iter().map(|state| self.kernel.has_free_slot(state.counters.thread));
+        if !states.is_empty() && free.find(|free| !matches!(free, Ok(false))).transpose()?.is_none() {
+            bail!(Error::DebugRegistersTaken(self.root.pid));
+        }
+        if let Some(query) = self.unmatched_focus.first().filter(|_| !self.settings.is_starting) {
+            bail!(
+                "--focus {query} matches no variable, field, function or line in process {}; \
+                 check the spelling, and for a stripped program name its debug files with --debug-dir",
+                self.root.pid
+            );
+        }
+        Ok(())
+    }
+
+    pub fn now(&self) -> Duration {
+        scheduling::now() - self.origin
+    }
+
+    pub fn findings(&self) -> &[Finding] {
+        &self.findings
+    }
+
+    fn observe(&mut self, observation: Observation) {
+        self.search.observe(self.now(), observation);
+    }
+
+    /// Does what is due, sleeps, and takes in what has happened meanwhile. False when it is time to stop.
+    pub fn step(&mut self, limit: Option<Duration>) -> Result<bool> {
+        if self.now() >= self.next_poll {
+            self.poll();
+        }
+        self.charge();
+        for command in self.search.commands(self.now()) {
+            self.obey(command)?;
+        }
+        let now = self.now();
+        let wake = [self.search.next_wake(now), limit].into_iter().flatten().fold(self.next_poll, Duration::min);
+        let [exited, rung] = self.kernel.wait(wake.saturating_sub(now), [self.root.as_fd(), self.signals.as_fd()]);
+        if rung {
+            self.signals.hear();
+        }
+        self.take_records();
+        self.reread();
+        self.judge(Duration::ZERO);
+        Ok(!exited && !self.signals.ask_to_end() && limit.is_none_or(|limit| self.now() < limit))
+    }
+
+    fn poll(&mut self) {
+        let (now, began) = (self.now(), scheduling::thread_cpu_time());
+        let poll = self.targets.poll(&self.kernel, self.kernel.counters().births, now);
+        // Time in which racewatch was stopped earns nothing beyond what the targets' own CPU time does.
+        let watched = now - std::mem::replace(&mut self.last_poll, now);
+        let watched = if self.signals.take_continued() { watched.min(poll.cpu) } else { watched };
+        self.meter.target_cpu += poll.cpu;
+        self.observe(Observation::Threads { counters: &poll.counters, watched, cpu: poll.cpu });
+        let took = scheduling::thread_cpu_time() - began;
+        let affordable = took.as_secs_f64() / (POLLING_SHARE * self.settings.budget.0);
+        let period = Duration::from_secs_f64(affordable.min(RAREST_POLL.as_secs_f64())).max(USUAL_POLL);
+        self.next_poll = now + period.min(now.max(FIRST_POLL).max(4 * took));
+
+        poll.expired.iter().for_each(|&pid| self.targets.remap(pid, &mut self.catalogue, now));
+        if !poll.remapped.is_empty() {
+            self.one_off(|session| session.load(&poll.remapped));
+        }
+        if self.pmu_running == Some(true) {
+            self.run_pmu(false);
+        }
+    }
+
+    fn load(&mut self, remapped: &[Pid]) {
+        let now = self.now();
+        remapped.iter().for_each(|&pid| self.targets.remap(pid, &mut self.catalogue, now));
+        if !self.settings.focus.is_empty() {
+            let resolved = focus::resolve(&self.settings.focus, &self.targets, &self.catalogue);
+            self.search.focus_on(resolved.focus, &resolved.accesses);
+            self.unmatched_focus = resolved.unmatched;
+        }
+    }
+
+    fn run_pmu(&mut self, on: bool) {
+        self.kernel.run_pmu(on);
+        self.pmu_running = Some(on);
+    }
+
+    fn obey(&mut self, command: Command) -> Result<()> {
+        match command {
+            Command::Arm(watch) => {
+                self.kernel.arm(&watch, &|pid, module| Some(self.targets.get(pid)?.space.module(module)?.bias))?;
+                self.first_watch.get_or_insert_with(|| scheduling::now() - self.settings.began);
+            }
+            Command::Disarm(watch) => self.disarm(watch),
+            Command::Sample(count) => {
+                self.kernel.want_samples(count);
+                if self.pmu_running == Some(false) {
+                    self.run_pmu(true);
+                }
+            }
+            Command::Explore(thread) => self.exploring(|session| session.look_ahead_of_sleeper(thread)),
+            Command::Survey(pid) => self.exploring(|session| session.survey(pid)),
+        }
+        Ok(())
+    }
+
+    fn disarm(&mut self, watch: WatchId) {
+        if self.search.running().contains(&watch) {
+            let usage = self.kernel.disarm(watch);
+            // Its last traps must reach the search before it hears of the end.
+            self.take_records();
+            self.traps.forget(watch);
+            self.observe(Observation::Disarmed { watch, usage });
+        }
+    }
+
+    fn take_records(&mut self) {
+        let mut spent = Vec::new();
+        for record in self.kernel.records() {
+            match record {
+                Record::Hit(hit) => self.trapped(hit),
+                Record::Sample(snapshot) => self.exploring(|session| session.look_ahead(&snapshot)),
+                Record::Precise { thread, ip, address } => {
+                    self.exploring(|session| session.precise_sample(thread, ip, address))
+                }
+                Record::Spent(watch) => spent.push(watch),
+            }
+        }
+        spent.into_iter().for_each(|watch| self.disarm(watch));
+    }
+
+    /// Takes in explanations, waiting for each as long as `patience`, and rules on all new evidence.
+    fn judge(&mut self, patience: Duration) {
+        while let Some((key, witnessed)) = self.explainer.answer(patience) {
+            self.ledger.explained(key, witnessed);
+        }
+        let judgements = self.ledger.judge();
+        for &judgement in &judgements {
+            self.observe(Observation::Judged(judgement));
+        }
+        if !judgements.is_empty() {
+            self.gather_findings();
+        }
+    }
+
+    /// Returns how many were suppressed.
+    fn gather_findings(&mut self) -> usize {
+        self.findings = self.ledger.findings();
+        self.findings.extract_if(.., |finding| self.settings.suppressions.matches(finding)).count()
+    }
+}

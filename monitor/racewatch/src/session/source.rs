@@ -1,0 +1,93 @@
+//! What names and source lines say about an access.
+
+use racewatch_model::report::Frame;
+use racewatch_symbols::Language;
+
+const KEYWORDS: [&str; 7] = ["if", "while", "for", "switch", "return", "sizeof", "else"];
+const STANDARD_PREFIXES: [&str; 5] = ["std::", "__gnu_cxx::", "core::", "alloc::", "hashbrown::"];
+const STANDARD_FOLDERS: [&str; 3] = ["/usr/include/", "/usr/lib/", "/rustc/"];
+
+fn is_word(c: char) -> bool {
+    c.is_alphanumeric() || c == '_'
+}
+
+pub fn is_standard_library(frame: &Frame) -> bool {
+    let function = frame.function.as_deref().unwrap_or_default().trim_start_matches('<');
+    STANDARD_PREFIXES.iter().any(|prefix| function.starts_with(prefix))
+        || frame.file.as_ref().is_some_and(|file| STANDARD_FOLDERS.iter().any(|folder| file.starts_with(folder)))
+}
+
+/// Whether the frame is an atomic or volatile operation, or the inside of one of Go's locks.
+pub fn is_atomic_operation(frame: &Frame, language: Language) -> bool {
+    let function = frame.function.as_deref().unwrap_or_default();
+    if language == Language::Go {
+        // Without DWARF an inlined call shows only in its file.
+        let folder = frame.file.as_deref().and_then(|file| file.rsplit_once('/')).map_or("", |(folder, _)| folder);
+        let is_sync = |package: &str| {
+            function.starts_with(&format!("{package}."))
+                || folder == package
+                || folder.ends_with(&format!("/src/{package}"))
+        };
+        return ["sync", "sync/atomic", "internal/sync"].into_iter().any(is_sync);
+    }
+    // Template and function arguments can name atomic types in code that is not atomic.
+    let name = function.split('(').next().unwrap_or_default();
+    let path = name.trim_start_matches('<').split('<').next().unwrap_or_default().to_ascii_lowercase();
+    let names_atomics = path.split(|c: char| !c.is_alphanumeric()).any(|word| matches!(word, "atomic" | "volatile"));
+    names_atomics && (frame.inlined || is_standard_library(frame))
+}
+
+/// Whether `line` names the variable and calls no function or macro that could access it atomically.
+pub fn accesses_directly(line: &str, line_before: &str, variable: &str) -> bool {
+    let code = line.split("//").next().unwrap_or_default();
+    let member = variable.trim_end_matches("[]").rsplit(|c| !is_word(c)).next().unwrap_or_default();
+    let called =
+        code.match_indices('(').filter_map(|(at, _)| code[..at].trim_end().rsplit(|c| !is_word(c) && c != '>').next());
+    let is_cast = code.contains("volatile") || code.to_ascii_lowercase().contains("atomic");
+    // The line before may be an OpenMP pragma, or open a call that goes on here.
+    let is_continued =
+        line_before.contains("atomic") || line_before.matches('(').count() > line_before.matches(')').count();
+    !member.is_empty()
+        && code.split(|c| !is_word(c)).any(|word| word == member)
+        && called.into_iter().all(|name| name.is_empty() || KEYWORDS.contains(&name))
+        && !is_cast
+        && !is_continued
+        && code.matches('(').count() == code.matches(')').count()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_line_without_calls_rules_an_atomic_out() {
+        let direct = |line| accesses_directly(line, "", "conn.state");
+        assert!(direct("c->state = CLOSED; // see close(2)"));
+        assert!(direct("if ((c->state & OPEN) != 0) {"));
+        for line in [
+            "WRITE_ONCE(c->state, 1);",
+            "x = load<int>(c->state);",
+            "*(volatile int *)&c->state = 1;",
+            "*p = 1;",
+            "&c->state, 0);",
+        ] {
+            assert!(!direct(line), "{line}");
+        }
+        assert!(!accesses_directly("x = c->state;", "#pragma omp atomic read", "conn.state"));
+        assert!(!accesses_directly("&c->state,", "store_release(", "conn.state"));
+    }
+
+    #[test]
+    fn atomic_operations_are_told_by_their_own_name() {
+        let is = |name: &str, inlined, language| {
+            is_atomic_operation(&Frame { function: Some(name.into()), inlined, ..Frame::default() }, language)
+        };
+        assert!(is("std::__atomic_base<long>::load(std::memory_order) const", true, Language::Cpp));
+        assert!(is("core::ptr::read_volatile<u64>", true, Language::Rust));
+        assert!(is("sync.(*Mutex).lockSlow", false, Language::Go));
+        assert!(!is("std::vector<std::atomic<int>*>::push_back", true, Language::Cpp));
+        assert!(!is("update_atomically", true, Language::C));
+        assert!(!is("atomic_stats_worker", false, Language::C));
+        assert!(!is("main.sync", false, Language::Go));
+    }
+}

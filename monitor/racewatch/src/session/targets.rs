@@ -1,0 +1,156 @@
+//! The processes being watched: the first, and all that descend from it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use anyhow::Result;
+use racewatch_lookahead::{LiveMemory, Space, View};
+use racewatch_model::{Addr, Pid, ThreadCounters, report};
+use racewatch_probe::{Error, Kernel, Process, ThreadState, Threads};
+
+use super::catalogue::Catalogue;
+use super::globals::Globals;
+
+/// Each takes two descriptors, and a listing of its threads at every poll.
+const MAX_PROCESSES: usize = 256;
+const MAX_LISTED: usize = 32;
+/// Heaps, stacks and shared mappings come and go with no sign, so the map is read again this often at most.
+const MAP_LIFETIME: Duration = Duration::from_secs(2);
+
+pub struct Target {
+    pub process: Process,
+    pub space: Space,
+    pub states: Vec<ThreadState>,
+    pub globals: Globals,
+    pub exec_id: u64,
+    threads: Threads,
+    layout: u64,
+    map_expires: Duration,
+    cpu: Duration,
+}
+
+impl LiveMemory for Target {
+    fn read(&self, address: Addr, buffer: &mut [u8]) -> bool {
+        self.process.read(address, buffer)
+    }
+
+    fn is_resident(&self, address: Addr) -> bool {
+        self.process.is_resident(address)
+    }
+}
+
+impl Target {
+    pub fn view(&self) -> View<'_> {
+        View { space: &self.space, memory: self }
+    }
+}
+
+/// What one look at all targets found.
+#[derive(Default)]
+pub struct Poll {
+    pub counters: Vec<ThreadCounters>,
+    pub cpu: Duration,
+    /// Processes whose code has changed, and those whose map is merely old.
+    pub remapped: Vec<Pid>,
+    pub expired: Vec<Pid>,
+}
+
+#[derive(Default)]
+pub struct Targets {
+    all: BTreeMap<Pid, Target>,
+    /// Children are taken on only if they are still there at the next poll. Most do not live that long.
+    newborn: BTreeSet<Pid>,
+    births: u64,
+    pub listed: Vec<report::Target>,
+    /// Children that were started during the watching and taken on, and children that could not be.
+    pub born: u64,
+    pub left_out: u64,
+}
+
+impl Targets {
+    pub fn get(&self, pid: Pid) -> Option<&Target> {
+        self.all.get(&pid)
+    }
+
+    pub fn get_mut(&mut self, pid: Pid) -> Option<&mut Target> {
+        self.all.get_mut(&pid)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Target> {
+        self.all.values()
+    }
+
+    pub fn add(&mut self, kernel: &Kernel, process: Process) -> Result<(), Error> {
+        let pid = process.pid;
+        let target = Target {
+            threads: kernel.follow(pid)?,
+            cpu: process.cpu_time().unwrap_or_default(),
+            process,
+            space: Space::new(pid, Vec::new(), Vec::new()),
+            states: Vec::new(),
+            globals: Globals::default(),
+            exec_id: u64::MAX,
+            layout: u64::MAX,
+            map_expires: Duration::ZERO,
+        };
+        self.all.insert(pid, target);
+        Ok(())
+    }
+
+    pub fn add_child(&mut self, kernel: &Kernel, pid: Pid) {
+        let added =
+            Some(pid).filter(|_| self.all.len() < MAX_PROCESSES).map(|pid| self.add(kernel, Process::open(pid)?));
+        if !matches!(added, Some(Ok(()))) {
+            kernel.forget(pid);
+            self.left_out += u64::from(!matches!(added, Some(Err(Error::NoSuchProcess(_) | Error::Zombie(_)))));
+        }
+    }
+
+    /// `births` is how many processes the targets have started so far.
+    pub fn poll(&mut self, kernel: &Kernel, births: u64, now: Duration) -> Poll {
+        if std::mem::replace(&mut self.births, births) != births || !self.newborn.is_empty() {
+            let unknown = kernel.targets().into_iter().filter(|pid| !self.all.contains_key(pid));
+            let (survivors, newborn): (BTreeSet<_>, _) = unknown.partition(|pid| self.newborn.contains(pid));
+            self.newborn = newborn;
+            self.born += survivors.len() as u64;
+            survivors.into_iter().for_each(|pid| self.add_child(kernel, pid));
+        }
+        let mut poll = Poll::default();
+        self.all.retain(|&pid, target| {
+            target.states = target.threads.read().unwrap_or_default();
+            // The id is checked last: until the process has exited, no other can have taken it over.
+            let cpu = target.process.cpu_time().unwrap_or(target.cpu);
+            if target.process.has_exited() {
+                return false;
+            }
+            poll.cpu += cpu.saturating_sub(std::mem::replace(&mut target.cpu, cpu));
+            poll.counters.extend(target.states.iter().map(|state| state.counters));
+            if let Some(first) = target.states.first() {
+                target.process.look_through(first.counters.thread.tid);
+                if (target.exec_id, target.layout) != (first.exec_id, first.layout) {
+                    poll.remapped.push(pid);
+                } else if now >= target.map_expires {
+                    poll.expired.push(pid);
+                }
+            }
+            true
+        });
+        poll
+    }
+
+    /// Reads the memory map of a process again. A long map is dear to read, and is kept for longer.
+    pub fn remap(&mut self, pid: Pid, catalogue: &mut Catalogue, now: Duration) {
+        let Some(target) = self.all.get_mut(&pid) else { return };
+        let (Some(first), Ok(space)) = (target.states.first(), catalogue.space_of(&target.process)) else { return };
+        if (target.exec_id, target.layout) != (first.exec_id, first.layout) {
+            target.globals = Globals::default();
+        }
+        let executable = target.process.executable().unwrap_or_default().to_string_lossy().into_owned();
+        let listing = report::Target { pid, executable };
+        if self.listed.len() < MAX_LISTED && !self.listed.contains(&listing) {
+            self.listed.push(listing);
+        }
+        target.map_expires = now + MAP_LIFETIME * (1 + space.mapping_count() as u32 / 100);
+        (target.space, target.exec_id, target.layout) = (space, first.exec_id, first.layout);
+    }
+}

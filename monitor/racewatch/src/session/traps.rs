@@ -1,0 +1,98 @@
+//! Makes sense of traps: which access each was, what it says about its site, and which two form a collision.
+
+use racewatch_engine::{Observation, Trap};
+use racewatch_lookahead::{Loaded, access};
+use racewatch_model::report::Action;
+use racewatch_model::{Aim, Reg, Sighting, Site, WatchId};
+use racewatch_probe::Hit;
+use rustc_hash::FxHashMap;
+
+use super::Session;
+use super::collision::Arrival;
+
+#[derive(Default)]
+pub struct Traps {
+    /// The access behind a data trap at each place. Finding it means decoding a function.
+    behind: FxHashMap<(Site, Option<bool>), Option<Sighting>>,
+    /// Sides of collisions whose other side has not been read yet.
+    halves: Vec<Arrival>,
+}
+
+impl Traps {
+    fn behind(&mut self, loaded: &Loaded, hit: &Hit) -> Option<Sighting> {
+        // A string copy has moved both its pointers just past the byte that tripped it, or to the end.
+        let past = |pointer: u64| pointer.wrapping_sub(hit.address.0);
+        let is_destination =
+            hit.snapshot.as_ref().map(|it| past(it.registers[Reg::RDI]) <= past(it.registers[Reg::RSI]));
+        let (module, site) = (&loaded.module, loaded.site(hit.ip));
+        let decode = || Some(access::sighting(module, access::behind_trap(module, site.address, is_destination)?));
+        *self.behind.entry((site, is_destination)).or_insert_with(decode)
+    }
+
+    pub fn forget(&mut self, watch: WatchId) {
+        self.halves.retain(|half| half.hit.watch != watch);
+    }
+}
+
+impl Session {
+    pub(super) fn trapped(&mut self, hit: Hit) {
+        let target = self.targets.get(hit.thread.pid).filter(|target| target.exec_id == hit.exec_id);
+        let (Some(target), Some(aim)) = (target, self.search.aim(hit.watch, hit.probe)) else { return };
+        let sighting = match aim {
+            Aim::Scout(_) => {
+                return hit.snapshot.iter().for_each(|snapshot| self.exploring(|session| session.look_ahead(snapshot)));
+            }
+            Aim::Site { approach, .. } | Aim::Herald(approach) => Some(Sighting::bare(approach.access, None)),
+            Aim::Echo(access) => Some(Sighting::bare(access, None)),
+            Aim::Data { .. } | Aim::Late { .. } => {
+                target.space.module_at(hit.ip).and_then(|loaded| self.traps.behind(loaded, &hit))
+            }
+        };
+        let Some(sighting) = sighting else {
+            return self.tally.undecoded_collisions += u64::from(hit.collision.is_some());
+        };
+        let (access, bytes) = (sighting.access, target.space.bytes(hit.address, hit.size));
+
+        let is_before = matches!(aim, Aim::Site { .. });
+        let known = hit.value.filter(|_| is_before).map(|value| (hit.address, hit.size, value));
+        let sequel = hit.snapshot.as_ref().map(|snapshot| self.lookahead.follow(target.view(), snapshot, known));
+        if let Some(store) = sequel.as_ref().and_then(|sequel| sequel.writes_back) {
+            let load = target.space.module_at(hit.ip).map(|loaded| (loaded.site(hit.ip), Action::Read));
+            for id in load.into_iter().chain([store.id()]) {
+                self.ledger.note(id, |conduct| {
+                    (conduct.updates, conduct.loses_updates) = (true, conduct.loses_updates || hit.overtaken)
+                });
+            }
+        }
+        if let Some(changes) = hit.changes {
+            self.ledger.note(access.id(), |conduct| {
+                conduct.changes |= changes;
+                conduct.repeats += u32::from(!changes);
+            });
+        }
+        let (time, sighting) = (hit.time.saturating_sub(self.origin), Sighting { bytes: Some(bytes), ..sighting });
+        self.observe(Observation::Trapped(Trap {
+            watch: hit.watch,
+            thread: hit.thread,
+            time,
+            sighting,
+            overtaken: hit.overtaken,
+        }));
+
+        if let (Some(_), Some(sequel)) = (hit.collision, sequel) {
+            let ours = Arrival { hit, access, bytes, sequel };
+            let is_other_half =
+                |half: &Arrival| (half.hit.watch, half.hit.collision) == (ours.hit.watch, ours.hit.collision);
+            match self
+                .traps
+                .halves
+                .iter()
+                .position(is_other_half)
+                .map(|position| self.traps.halves.swap_remove(position))
+            {
+                Some(theirs) => self.collided(if ours.hit.held { [ours, theirs] } else { [theirs, ours] }),
+                None => self.traps.halves.push(ours),
+            }
+        }
+    }
+}
