@@ -16,7 +16,9 @@ const FIRST_WINDOW: Duration = Duration::from_millis(10);
 const LONGEST_WINDOW: Duration = Duration::from_millis(1200);
 const SHORTEST_WINDOW: Duration = Duration::from_micros(500);
 /// What slower context switches may cost during one watch, in seconds.
-const ARMED_ALLOWANCE: f64 = 0.0006;
+const ARMED_ALLOWANCE: f64 = 0.0003;
+/// Hits a second.
+const FREQUENT: f64 = 2000.0;
 const RAN_LATELY: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,11 +90,16 @@ impl<'a> Planner<'a> {
             (Traffic::Lopsided { rare }, 0..3) => self.sites.get(rare).and_then(from_rare_side),
             _ if candidate.follow_ups > 0 => None,
             // A site that is alone so far may have readers that nobody has seen.
-            (Traffic::Scattered | Traffic::Shared, 1) if is_alone && candidate.bare == 0 => {
+            (Traffic::Scattered | Traffic::Shared, _)
+                if is_alone && candidate.bare == 0 && candidate.needs_survey() =>
+            {
                 bytes.map(|bytes| survey(bytes, false, 12))
             }
-            (Traffic::Scattered, 1 | 3) => by_address().or_else(|| from_rare_side(a)),
-            (Traffic::Scattered, 2) => from_rare_side(a),
+            // Until two threads have been seen on the same bytes, few holds are worth their price.
+            (Traffic::Scattered, _) if candidate.bare == 0 && candidate.tries % 8 != 7 => None,
+            // Among many objects, only a data watchpoint lets the partners run at full speed during a hold.
+            (Traffic::Scattered, 1) => by_address().or_else(|| from_rare_side(a)),
+            (Traffic::Scattered, _) if candidate.tries % 8 > 0 => from_rare_side(a).or_else(by_address),
             (Traffic::Shared, 3) if candidate.futility > 1.0 => from_rare_side(if self.rng.bool() { a } else { b }),
             _ => None,
         };
@@ -121,7 +128,13 @@ impl<'a> Planner<'a> {
             }
             add(site.approach(), distant_load.is_none() && merit(site, other) >= merit(other, site));
         }
-        let (traps, holds) = if candidate.bare > 0 || candidate.follow_ups > 0 { (32, 3) } else { (12, 1) };
+        let is_promising = candidate.bare > 2 * candidate.guarded || candidate.follow_ups > 0;
+        let (traps, holds) = match candidate.traffic {
+            _ if is_promising && candidate.silences > 0 => (48, 8),
+            _ if is_promising => (32, 3),
+            Traffic::Unknown => (6, 0),
+            _ => (12, 1),
+        };
         Draft { way: Way::BySite, aims, executors: smallvec![&a.executors[..], &b.executors[..]], traps, holds }
     }
 
@@ -137,9 +150,11 @@ impl<'a> Planner<'a> {
         // Inherited events have no fuse, so they go only where a fused watch has found the rate to be low.
         let may_inherit = candidate.tries > 0 && !candidate.hot;
         let inherits = |activity: &Activity| may_inherit && activity.spawn_rate >= 1.0;
-        let armed_aims = draft.aims.iter().filter(|aim| !matches!(aim, Aim::Late { .. })).count() as f64;
-        let price = |activity: &Activity| activity.price(self.prices, inherits(activity)) * armed_aims.sqrt();
-        let allowance = ARMED_ALLOWANCE * f64::from(1 + candidate.silences.min(3));
+        let armed_aims = draft.aims.iter().filter(|aim| !matches!(aim, Aim::Late { .. })).count();
+        let price = |activity: &Activity| {
+            activity.price(self.prices, armed_aims, if inherits(activity) { armed_aims } else { 0 })
+        };
+        let allowance = ARMED_ALLOWANCE * f64::from(1 << candidate.silences.min(3));
 
         // Where one thread's coming by is enough, a long wait can leave out the threads that are dear to keep armed.
         let mut armed = crew.clone();
@@ -152,16 +167,30 @@ impl<'a> Planner<'a> {
                 armed.retain(|activity| is_cheap(activity) || !cheap_executor && is_executor(activity));
             }
         }
+        let rate = |aim: &Aim| if let Aim::Echo(access) = aim { self.sites.get(access.id())?.rate } else { None };
+        let is_frequent = draft.aims.iter().filter_map(rate).any(|rate| rate > FREQUENT);
+        // One herald is enough where the access is one thread's job, or so frequent that the others' heralds would
+        // only use up the traps. Leaving them out also frees their registers.
+        let herald = match draft.executors.first().copied().filter(|_| draft.way == Way::FromRareSide) {
+            Some([only]) if candidate.tries % 3 > 0 => Some(*only),
+            Some(many) if is_frequent => self.rng.choice(many).copied(),
+            _ => None,
+        };
+        if let Some(&executor) = crew.iter().find(|activity| Some(activity.thread) == herald) {
+            armed = vec![executor];
+        }
         let watches_data = draft.aims.iter().any(|aim| matches!(aim, Aim::Data { .. }));
         let switching: f64 = armed.iter().map(|activity| price(activity)).sum();
         let load: f64 = armed.iter().map(|activity| activity.load).sum();
         let total = switching + if watches_data { self.data_price * load.min(1.0) } else { 0.0 };
-        let window = Duration::from_secs_f64((allowance / total).min(wanted.as_secs_f64())).max(SHORTEST_WINDOW);
+        let window =
+            Duration::try_from_secs_f64(allowance / total).map_or(wanted, |most| most.clamp(SHORTEST_WINDOW, wanted));
 
         let threads = |crew: &[&Activity]| crew.iter().map(|activity| activity.thread).collect::<Vec<_>>();
         let probe = |aim: Aim| {
             if matches!(aim, Aim::Late { .. }) {
                 let mut busiest = crew.clone();
+                busiest.retain(|activity| !matches!(armed[..], [herald] if herald.thread == activity.thread));
                 busiest.sort_by(|a, b| b.load.total_cmp(&a.load));
                 busiest.truncate(MAX_LATE_THREADS);
                 return Probe { aim, threads: threads(&busiest), inherited: Vec::new() };

@@ -10,8 +10,8 @@ use racewatch_model::{AccessId, Bytes, Form, Location, Pid, Site};
 
 use crate::sites::{SiteInfo, Sites};
 
-/// Below this, a candidate is served only from savings.
-pub(crate) const PROMISING: f32 = 8.0;
+/// The weight from which a candidate is more than a long shot.
+pub(crate) const STRONG: f32 = 25.0;
 /// How many more watches a collision gets, to show that an update is lost or what a store writes.
 pub(crate) const FOLLOW_UPS: u8 = 8;
 
@@ -57,6 +57,8 @@ pub(crate) struct Candidate {
     pub guarded: u32,
     pub traffic: Traffic,
     pub tries: u32,
+    /// The number of the latest try at which a survey of its bytes saw any access.
+    pub surveyed: Option<u32>,
     /// Watches in a row that nothing hit.
     pub silences: u32,
     /// The latest watch ran out of traps within moments.
@@ -82,6 +84,7 @@ impl Candidate {
             guarded: 0,
             traffic: Traffic::Unknown,
             tries: 0,
+            surveyed: None,
             silences: 0,
             hot: false,
             futility: 0.0,
@@ -98,6 +101,11 @@ impl Candidate {
         Some([sites.get(a)?, sites.get(b)?])
     }
 
+    /// A survey that nothing hits is repeated for longer, a few times. One that is hit is good for some tries.
+    pub fn needs_survey(&self) -> bool {
+        self.silences < 4 && self.surveyed.is_none_or(|tries| self.tries >= tries + 4)
+    }
+
     /// Nothing more is to be learned: it is watched only to keep its count alive.
     pub fn is_settled(&self, sites: &Sites) -> bool {
         self.follow_ups == 0 && self.sides(sites).is_some_and(|[a, b]| a.settled && b.settled)
@@ -107,7 +115,7 @@ impl Candidate {
         let odds = match (self.subject, self.sides(sites)) {
             _ if self.follow_ups > 0 => return 2000.0,
             (_, Some(sides)) => self.odds(sides),
-            (Subject::Word(_), _) => 20.0,
+            (Subject::Word(_), _) => 12.0,
             _ => 1.0,
         };
         let known = match self.verdict {
@@ -124,7 +132,7 @@ impl Candidate {
         let sharing = match (self.bare, self.guarded) {
             (0, 0) if a.is_mostly_locked() && b.is_mostly_locked() => 0.3,
             (0, 0) if a.access.id() != b.access.id() => 3.0,
-            (0, 0) if a.latest.is_some_and(|(_, bytes)| bytes.global) && a.returns < 8 => 20.0,
+            (0, 0) if a.latest.is_some_and(|(_, bytes)| bytes.global) && a.returns < 8 => 12.0,
             (0, 0) if a.crossings > 0 => 10.0,
             (0, 0) if a.returns >= 3 => 1.0,
             (0, 0) => 4.0,
@@ -143,9 +151,9 @@ impl Candidate {
     }
 
     /// Lower goes first.
-    pub fn turn(&self, sites: &Sites) -> f32 {
+    pub fn turn(&self, weight: f32) -> f32 {
         const FIRST_TRY: f32 = 0.0005;
-        (self.spent + FIRST_TRY) / self.weight(sites)
+        (self.spent + FIRST_TRY) / weight
     }
 
     /// How long to leave it alone after a watch. A small program is thus not watched at full budget for ever,
@@ -159,6 +167,16 @@ impl Candidate {
             Some(_) => doubling(0.5, self.collisions as f32, 60.0),
             None if self.bare > 2 * self.guarded || self.boost > 1.0 => doubling(0.002, self.futility / 2.0, 2.0),
             None => doubling(0.01, self.futility, 20.0),
+        }
+    }
+}
+
+impl std::fmt::Display for Subject {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Pair((a, does_a), (b, does_b)) => write!(f, "{does_a:?} {a} x {does_b:?} {b}"),
+            Self::Word(location) => write!(f, "word {:#x}", location.offset),
+            Self::Scout(entry) => write!(f, "function {entry}"),
         }
     }
 }

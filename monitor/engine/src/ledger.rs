@@ -7,7 +7,7 @@ use std::time::Duration;
 use petgraph::unionfind::UnionFind;
 use racewatch_model::report::{Action, Event, Finding, Frame, Storage, Verdict};
 use racewatch_model::{AccessId, Location, Pid};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::triage::{self, Conduct, Declared, Evidence, Ruling, Side};
 
@@ -41,7 +41,8 @@ struct Entry {
     /// A digest of the bytes at one location, to tell whether they ever change.
     contents: Option<(Location, u64)>,
     varies: bool,
-    locked_word: bool,
+    /// Where the first collision was.
+    location: Option<Location>,
     witnessed: Option<(Witnessed, Option<Ruling>)>,
 }
 
@@ -50,12 +51,19 @@ pub struct Ledger<K> {
     entries: Vec<Entry>,
     index: FxHashMap<K, usize>,
     conduct: FxHashMap<AccessId, Conduct>,
+    synchronising: FxHashSet<Location>,
     stale: bool,
 }
 
 impl<K> Default for Ledger<K> {
     fn default() -> Self {
-        Self { entries: Vec::new(), index: FxHashMap::default(), conduct: FxHashMap::default(), stale: false }
+        Self {
+            entries: Vec::new(),
+            index: FxHashMap::default(),
+            conduct: FxHashMap::default(),
+            synchronising: FxHashSet::default(),
+            stale: false,
+        }
     }
 }
 
@@ -70,12 +78,17 @@ impl<K: Eq + std::hash::Hash> Ledger<K> {
     }
 
     /// Counts a collision. True if it is the first of its kind, which is then to be explained.
-    pub fn count(&mut self, key: K, varied: bool, locked_word: bool) -> bool {
+    pub fn count(&mut self, key: K, location: Location, varied: bool) -> bool {
         let entry = self.entry(key);
         entry.varies |= varied;
-        entry.locked_word |= locked_word;
+        entry.location.get_or_insert(location);
         entry.count += 1;
         entry.count == 1
+    }
+
+    /// The word at `location` has been seen to be used for synchronisation.
+    pub fn synchronises(&mut self, location: Location) {
+        self.stale |= self.synchronising.insert(location);
     }
 
     pub fn saw_contents(&mut self, key: K, location: Location, digest: u64) {
@@ -109,7 +122,7 @@ impl<K: Eq + std::hash::Hash> Ledger<K> {
                 declared: witnessed.declared,
                 conduct,
                 varies: entry.varies,
-                locked_word: entry.locked_word,
+                synchronises: entry.location.is_some_and(|location| self.synchronising.contains(&location)),
             });
             if ruling.replace(new) != Some(new) {
                 judgements.push(Judgement {

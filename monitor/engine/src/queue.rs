@@ -6,7 +6,7 @@ use std::time::Duration;
 use racewatch_model::Pid;
 use rustc_hash::FxHashMap;
 
-use crate::candidate::{Candidate, PROMISING, Subject};
+use crate::candidate::{Candidate, STRONG, Subject};
 use crate::sites::Sites;
 
 /// Past this many only promising candidates are taken in, and past twice as many none.
@@ -15,10 +15,26 @@ const CROWDED: usize = 40_000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Ticket(u32);
 
+/// Long shots are so many that together they would outweigh the few good candidates, so each class has its own share.
+#[derive(Clone, Copy, PartialEq)]
+enum Class {
+    Strong,
+    Weak,
+}
+
+const STRONG_SHARE: f64 = 0.7;
+const LONGEST_LEAD: f64 = 0.002;
+
+impl Class {
+    fn of(weight: f32) -> Self {
+        if weight >= STRONG { Self::Strong } else { Self::Weak }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum State {
     /// With its turn. The bits of a positive float sort as the float does.
-    Ready(u32),
+    Ready(Class, u32),
     Resting(Duration),
     Out,
 }
@@ -27,7 +43,9 @@ enum State {
 pub(crate) struct Queue {
     all: Vec<(Candidate, State)>,
     tickets: FxHashMap<Subject, Ticket>,
-    ready: BTreeSet<(u32, Ticket)>,
+    ready: [BTreeSet<(u32, Ticket)>; 2],
+    /// How far the strong candidates are ahead of their share of the spending, in seconds.
+    lead: f64,
     resting: BTreeSet<(Duration, Ticket)>,
     pub turned_away: u64,
 }
@@ -57,14 +75,14 @@ impl Queue {
             let (candidate, state) = &mut self.all[ticket.0 as usize];
             candidate.pid = pid;
             change(candidate);
-            if matches!(state, State::Ready(_)) {
+            if matches!(state, State::Ready(..)) {
                 self.make_ready(ticket, sites);
             }
             return Some(ticket);
         }
         let mut candidate = Candidate::new(subject, pid);
         change(&mut candidate);
-        if self.all.len() >= if candidate.weight(sites) < PROMISING { CROWDED } else { 2 * CROWDED } {
+        if self.all.len() >= if candidate.weight(sites) < STRONG { CROWDED } else { 2 * CROWDED } {
             self.turned_away += 1;
             return None;
         }
@@ -78,19 +96,21 @@ impl Queue {
     fn set(&mut self, ticket: Ticket, new: State) {
         match std::mem::replace(&mut self.all[ticket.0 as usize].1, new) {
             old if old == new => return,
-            State::Ready(turn) => self.ready.remove(&(turn, ticket)),
+            State::Ready(class, turn) => self.ready[class as usize].remove(&(turn, ticket)),
             State::Resting(until) => self.resting.remove(&(until, ticket)),
             State::Out => false,
         };
         match new {
-            State::Ready(turn) => self.ready.insert((turn, ticket)),
+            State::Ready(class, turn) => self.ready[class as usize].insert((turn, ticket)),
             State::Resting(until) => self.resting.insert((until, ticket)),
             State::Out => false,
         };
     }
 
     fn make_ready(&mut self, ticket: Ticket, sites: &Sites) {
-        self.set(ticket, State::Ready(self.get(ticket).turn(sites).to_bits()));
+        let candidate = self.get(ticket);
+        let weight = candidate.weight(sites);
+        self.set(ticket, State::Ready(Class::of(weight), candidate.turn(weight).to_bits()));
     }
 
     /// The ready candidate whose turn it is.
@@ -100,12 +120,24 @@ impl Queue {
         }
         // What is learned about a site changes the turns of all its candidates. They are mended as they come up.
         loop {
-            let first = *self.ready.first()?;
+            let order = if self.lead <= 0.0 { [Class::Strong, Class::Weak] } else { [Class::Weak, Class::Strong] };
+            let (class, first) =
+                order.into_iter().find_map(|class| Some((class, *self.ready[class as usize].first()?)))?;
             self.make_ready(first.1, sites);
-            if self.ready.first() == Some(&first) {
+            if self.ready[class as usize].first() == Some(&first) {
                 return Some(first.1);
             }
         }
+    }
+
+    pub fn has_strong_ready(&self) -> bool {
+        !self.ready[Class::Strong as usize].is_empty()
+    }
+
+    /// A watch for a candidate of this weight has cost `seconds`.
+    pub fn spent(&mut self, weight: f32, seconds: f64) {
+        let share = if Class::of(weight) == Class::Strong { 1.0 - STRONG_SHARE } else { -STRONG_SHARE };
+        self.lead = (self.lead + share * seconds).clamp(-LONGEST_LEAD, LONGEST_LEAD);
     }
 
     pub fn take(&mut self, ticket: Ticket) {

@@ -24,12 +24,12 @@ impl Activity {
         Self { thread, counters, last_ran, last_explored, load: 0.0, switch_rate: 0.0, spawn_rate: 0.0, watched: false }
     }
 
-    /// What one armed register costs the thread, in seconds a second.
-    pub fn price(&self, prices: &Prices, inherited: bool) -> f64 {
+    /// What armed registers cost the thread, in seconds a second. `inherited` of them pass to its new threads.
+    pub fn price(&self, prices: &Prices, registers: usize, inherited: usize) -> f64 {
         // A new thread inherits the event, is switched in and out with it, and frees it.
-        let births =
-            if inherited { self.spawn_rate * (2 * prices.inherit + 2 * prices.switch).as_secs_f64() } else { 0.0 };
-        self.switch_rate * prices.switch.as_secs_f64() + births
+        let births = self.spawn_rate * inherited as f64 * (prices.inherit + 2 * prices.switch).as_secs_f64();
+        let factor = if registers == 0 { 0.0 } else { 0.8 + 0.2 * registers as f64 };
+        self.switch_rate * prices.switch.as_secs_f64() * factor + births
     }
 
     pub fn ran_within(&self, span: Duration, now: Duration) -> bool {

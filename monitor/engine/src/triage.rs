@@ -90,8 +90,8 @@ pub struct Evidence {
     pub conduct: [Conduct; 2],
     /// The bytes have been seen with two different values.
     pub varies: bool,
-    /// Some site changes them with a locked instruction.
-    pub locked_word: bool,
+    /// Some site changes them with a locked instruction, spins on them, or uses them as a sequence number.
+    pub synchronises: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -168,8 +168,8 @@ fn explanation(evidence: &Evidence) -> Option<&'static str> {
     Some(match () {
         _ if evidence.declared == Declared::Synchronisation => "The variable is an atomic or part of a lock.",
         _ if evidence.any(|side| side.written == Written::AsAtomic) => "The access is an atomic operation.",
-        _ if evidence.locked_word || evidence.any(|side| side.access.form == Form::Atomic) => {
-            "The word is the target of a locked instruction."
+        _ if evidence.synchronises || evidence.any(|side| side.access.form == Form::Atomic) => {
+            "The word is used for synchronisation: with locked instructions, in a spin loop or as a sequence number."
         }
         // A runtime's write against the program's access stays suspected: it may be a use after free.
         _ if evidence.sides.iter().all(is_runtime)

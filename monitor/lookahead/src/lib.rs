@@ -21,25 +21,53 @@ mod walk;
 use racewatch_model::{Access, Addr, Sighting, Site, Snapshot};
 
 pub use crate::space::{LiveMemory, Loaded, Module, Space, View};
+use crate::trace::Trace;
 use crate::walk::{Knowledge, Manner, Walk};
 
 /// How many instructions one exploration runs at most.
 const EXPLORED_STEPS: u32 = 2500;
 const FOLLOWED_STEPS: u32 = 1200;
+const STRAYING_STEPS: u32 = 150;
+const STRAYING_RUNS: usize = 16;
 
-/// What a thread that was caught at an access goes on to do.
+/// What a thread that was caught at an access may go on to do, on any of several paths.
+/// Times are in instructions from the access.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Sequel {
-    /// A store to the same bytes that is sure to follow, of a value computed from what the access loads.
-    pub writes_back: Option<Access>,
     /// The loaded value goes into a compare-and-swap.
     pub feeds_swap: bool,
-    /// In how many instructions it makes any compare-and-swap.
-    pub swaps_in: Option<u32>,
-    /// The shared words that it stores to without a lock.
-    pub stores: Vec<Addr>,
-    /// The shared words that it loads without a lock and compares with a value of its own, and in how many instructions.
-    pub checks: Vec<(Addr, u32)>,
+    /// When it first makes any compare-and-swap.
+    pub swaps_at: Option<u32>,
+    /// The shared words that it stores to.
+    pub stores: Vec<Store>,
+    /// The shared words that it loads without a lock.
+    pub loads: Vec<Load>,
+    /// The loads that it repeats with no store or call in between. A compiler would hoist a plain one.
+    pub polls: Vec<Site>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Load {
+    pub address: Addr,
+    pub time: u32,
+    /// The value is tested for equality with a variable that does not come from the first access.
+    pub is_compared: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Store {
+    pub address: Addr,
+    pub access: Access,
+    /// The value is computed from the one that was there.
+    pub is_update: bool,
+}
+
+/// The bytes that a thread is about to access, and up to eight of them as they were at that moment.
+#[derive(Clone, Copy, Debug)]
+pub struct Known {
+    pub address: Addr,
+    pub size: u64,
+    pub value: u64,
 }
 
 pub struct Lookahead {
@@ -63,14 +91,26 @@ impl Lookahead {
         walk.into_trace().into_sightings()
     }
 
-    /// Follows the likeliest path only. `known` is the address, size and value of the bytes that the thread is
-    /// about to access, as they were when the snapshot was taken.
-    pub fn follow(&mut self, view: View, snapshot: &Snapshot, known: Option<(Addr, u64, u64)>) -> Sequel {
-        let mut walk = Walk::new(view, snapshot, &mut self.knowledge, Manner::Following);
-        if let Some((address, size, value)) = known {
-            walk.assume(address, size, value);
+    /// For a thread that stands before a load: the store to the same bytes that is sure to follow,
+    /// if its value is computed from the one loaded.
+    pub fn write_back(&mut self, view: View, snapshot: &Snapshot, known: Known) -> Option<Access> {
+        self.follow(view, snapshot, Some(known), Manner::Following).write_back(known.address)
+    }
+
+    pub fn sequel(&mut self, view: View, snapshot: &Snapshot, known: Option<Known>) -> Sequel {
+        let mut sequel = Sequel::default();
+        for manner in [Manner::Following].into_iter().chain([Manner::Straying; STRAYING_RUNS]) {
+            self.follow(view, snapshot, known, manner).add_to(&mut sequel, known.map(|known| known.address));
         }
-        walk.run(FOLLOWED_STEPS);
-        walk.into_trace().into_sequel(known.map(|(address, ..)| address))
+        sequel
+    }
+
+    fn follow(&mut self, view: View, snapshot: &Snapshot, known: Option<Known>, manner: Manner) -> Trace {
+        let mut walk = Walk::new(view, snapshot, &mut self.knowledge, manner);
+        if let Some(known) = known {
+            walk.assume(known);
+        }
+        walk.run(if manner == Manner::Following { FOLLOWED_STEPS } else { STRAYING_STEPS });
+        walk.into_trace()
     }
 }

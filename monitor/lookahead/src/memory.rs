@@ -44,6 +44,7 @@ pub(crate) struct Memory<'a> {
     lines: FxHashMap<u64, Option<usize>>,
     fetched: Vec<u8>,
     allocations: u64,
+    pub stores: u32,
 }
 
 impl<'a> Memory<'a> {
@@ -62,6 +63,7 @@ impl<'a> Memory<'a> {
             lines: FxHashMap::default(),
             fetched: Vec::with_capacity(16 * LINE as usize),
             allocations: 0,
+            stores: 0,
         };
         // A goroutine's stack is a piece of the heap. r14 points to its bounds.
         if view.space.module_at(Addr(snapshot.registers.ip)).is_some_and(|loaded| loaded.module.image.is_go()) {
@@ -142,6 +144,7 @@ impl<'a> Memory<'a> {
 
     /// Stores up to eight bytes, where only the emulated thread sees them.
     pub fn store(&mut self, address: u64, size: usize, value: Value) {
+        self.stores += 1;
         let (word, shift) = (address & !7, 8 * (address & 7));
         let (covered, bits) = (u128::from(mask(size)) << shift, u128::from(value.bits) << shift);
         for (word, covered, bits) in [(word, covered, bits), (word.wrapping_add(8), covered >> 64, bits >> 64)] {

@@ -42,6 +42,14 @@ impl Module {
         Self { id, image: Arc::new(image), path, is_runtime }
     }
 
+    /// Loads the tables that looking ahead needs, which is otherwise done on first use.
+    pub fn prepare(&self) {
+        let start = self.image.code_ranges().first().map_or(FileAddr(0), |code| code.start);
+        self.image.function_at(start);
+        self.image.symbol_at(start);
+        self.image.slot_name(start);
+    }
+
     /// Whether the code at `at` belongs to the C or Go runtime rather than to the program.
     pub fn runs_runtime_at(&self, at: FileAddr) -> bool {
         let in_go_runtime =

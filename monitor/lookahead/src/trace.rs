@@ -4,7 +4,7 @@ use racewatch_model::{Access, AccessId, Addr, Bytes, Form, Location, Lockset, Si
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::Sequel;
+use crate::{Load, Sequel, Store};
 
 /// More executions of one site tell little more.
 const MAX_SIGHTINGS_OF_A_SITE: u8 = 3;
@@ -16,8 +16,10 @@ pub(crate) struct Step {
     pub time: u32,
     /// The step whose load this store was computed from, if the thread is sure to get from there to here.
     pub completes: Option<usize>,
-    /// When the loaded value was compared with a variable.
-    compared: Option<u32>,
+    /// How many stores the thread had made before, to any memory.
+    stores: u32,
+    is_poll: bool,
+    is_compared: bool,
     feeds_swap: bool,
 }
 
@@ -28,7 +30,7 @@ pub(crate) struct Trace {
     pub last_swap: u32,
     first_swap: Option<u32>,
     /// For each bit of a taint, the load that it stands for.
-    loads: [Option<usize>; 64],
+    loads: [Option<u16>; 64],
     load_count: u32,
     counts: FxHashMap<AccessId, u8>,
     latest: FxHashMap<Addr, usize>,
@@ -57,7 +59,7 @@ impl Trace {
 
     /// Gives the current taint bit to `step`, and returns the next one.
     pub fn loaded(&mut self, step: Option<usize>) -> u64 {
-        self.loads[self.load_count as usize % 64] = step;
+        self.loads[self.load_count as usize % 64] = step.and_then(|step| step.try_into().ok());
         self.load_count += 1;
         1 << (self.load_count % 64)
     }
@@ -69,7 +71,7 @@ impl Trace {
             rest &= rest.checked_sub(1)?;
             Some(bit as usize)
         });
-        bits.filter_map(move |bit| loads[bit])
+        bits.filter_map(move |bit| loads[bit].map(usize::from))
     }
 
     /// The latest load of the bytes of `store` among those that `taint` stands for.
@@ -91,12 +93,23 @@ impl Trace {
         self.steps[step].sighting.bytes.is_some_and(|bytes| self.latest.get(&bytes.address) == Some(&step))
     }
 
-    pub fn record(&mut self, access: Access, bytes: Option<Bytes>, source: Option<Source>, time: u32) -> usize {
+    pub fn record(
+        &mut self,
+        access: Access,
+        bytes: Option<Bytes>,
+        source: Option<Source>,
+        time: u32,
+        stores: u32,
+    ) -> usize {
         let mut locks = Lockset::default();
         self.held.iter().for_each(|&(lock, shared)| locks.insert(lock, shared));
         let index = self.steps.len();
         let mut gap_before = u32::MAX;
-        if let Some(earlier) = bytes.and_then(|bytes| self.latest.insert(bytes.address, index))
+        let earlier = bytes.and_then(|bytes| self.latest.insert(bytes.address, index));
+        let is_poll = earlier.is_some_and(|earlier| {
+            (self.steps[earlier].sighting.access, self.steps[earlier].stores) == (access, stores)
+        });
+        if let Some(earlier) = earlier
             && let earlier = &mut self.steps[earlier]
             && earlier.sighting.access.site != access.site
         {
@@ -104,14 +117,21 @@ impl Trace {
             earlier.sighting.gap_after = gap_before;
         }
         let sighting = Sighting { locks, source, gap_before, ..Sighting::bare(access, bytes) };
-        self.steps.push(Step { sighting, time, completes: None, compared: None, feeds_swap: false });
+        self.steps.push(Step {
+            sighting,
+            time,
+            completes: None,
+            stores,
+            is_poll,
+            is_compared: false,
+            feeds_swap: false,
+        });
         index
     }
 
-    pub fn compared(&mut self, taint: u64, time: u32) {
-        for step in self.loads_in(taint) {
-            self.steps[step].compared.get_or_insert(time);
-        }
+    pub fn compared(&mut self, taint: u64) {
+        let from_opening = taint & 1 == 1 && self.steps.first().is_some_and(|step| step.time <= 1);
+        self.loads_in(taint).for_each(|step| self.steps[step].is_compared |= !from_opening);
     }
 
     pub fn swapped(&mut self, taint: u64, time: u32) {
@@ -140,25 +160,40 @@ impl Trace {
         self.steps.into_iter().map(|step| step.sighting).collect()
     }
 
-    /// `first` is the address of the access at which the run began.
-    pub fn into_sequel(self, first: Option<Addr>) -> Sequel {
-        let address = |step: &Step| step.sighting.bytes.map(|bytes| bytes.address);
-        let opening = self.steps.first().filter(|step| step.time <= 1 && first.is_some() && address(step) == first);
-        let later =
-            || self.steps.iter().skip(opening.iter().count()).filter(|step| !step.sighting.locks.has_exclusive());
-        let writes_back = opening.and_then(|opening| match opening.sighting.access.form {
-            Form::Update => Some(opening),
-            _ => self.steps.iter().find(|step| step.completes == Some(0)),
-        });
-        Sequel {
-            writes_back: writes_back.map(|step| step.sighting.access),
-            feeds_swap: opening.is_some_and(|step| step.feeds_swap),
-            swaps_in: self.first_swap,
-            stores: later().filter(|step| step.sighting.access.writes()).filter_map(address).collect(),
-            checks: later()
-                .filter(|step| !step.sighting.access.writes())
-                .filter_map(|step| address(step).zip(step.compared))
-                .collect(),
+    /// The access at which the run began, if it was to `address`.
+    fn opening(&self, address: Addr) -> Option<&Step> {
+        self.steps.first().filter(|step| step.time <= 1 && step.address() == Some(address))
+    }
+
+    pub fn write_back(&self, address: Addr) -> Option<Access> {
+        let opening = Some(self.opening(address)?).filter(|step| step.sighting.access.form == Form::Update);
+        opening.or_else(|| self.steps.iter().find(|step| step.completes == Some(0))).map(|step| step.sighting.access)
+    }
+
+    pub fn add_to(self, sequel: &mut Sequel, first: Option<Addr>) {
+        let opening = first.and_then(|address| self.opening(address));
+        sequel.feeds_swap |= opening.is_some_and(|step| step.feeds_swap);
+        sequel.swaps_at = sequel.swaps_at.into_iter().chain(self.first_swap).min();
+        for step in &self.steps[opening.iter().count()..] {
+            let (Some(address), Sighting { access, locks, source, .. }) = (step.address(), step.sighting) else {
+                continue;
+            };
+            if access.writes() {
+                sequel.stores.push(Store {
+                    address,
+                    access,
+                    is_update: source.is_some() || access.form != Form::Plain,
+                });
+            } else if !locks.has_exclusive() && access.form == Form::Plain && access.operand.least_size() <= 8 {
+                sequel.loads.push(Load { address, time: step.time, is_compared: step.is_compared });
+            }
+            sequel.polls.extend(step.is_poll.then_some(access.site));
         }
+    }
+}
+
+impl Step {
+    fn address(&self) -> Option<Addr> {
+        self.sighting.bytes.map(|bytes| bytes.address)
     }
 }

@@ -102,7 +102,7 @@ pub struct ThreadCounters {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Prices {
     pub trap: Duration,
-    /// Added to each context switch of a thread that has a debug register armed.
+    /// Added to each context switch of a thread that has one debug register armed. Each further one adds a fifth.
     pub switch: Duration,
     /// Added to the life of each thread that inherits a probe.
     pub inherit: Duration,

@@ -65,10 +65,12 @@ pub(crate) fn calibrate(bpf: &Bpf, armer: &mut Armer) -> Result<(Calibration, Ev
 
     let spare = open().map_err(Error::doing("set a hardware watchpoint"))?;
     // A context switch does to each armed register what enabling and disabling does.
-    let switch = median_time(|| {
+    let toggling = median_time(|| {
         let _ = spare.enable(None);
         spare.disable();
     });
+    let calling = median_time(|| (0..2).for_each(|_| spare.disable()));
+    let switch = toggling.saturating_sub(calling).max(toggling / 4);
     let inherit = median_time(|| drop(open()));
     Ok((Calibration { prices: Prices { trap, switch, inherit }, shared_fuse: armer.handler_decides_fuse }, spare))
 }

@@ -13,6 +13,10 @@ use racewatch_report::text::printable;
 use crate::cli::{Cli, Command};
 
 fn main() -> ExitCode {
+    if std::env::var_os("RACEWATCH_TRACE").is_some() {
+        let log = tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG).with_writer(std::io::stderr);
+        log.without_time().with_target(false).with_level(false).init();
+    }
     let result = match Cli::parse().command {
         Command::Attach { pid, watch } => commands::watch::attach(pid, &watch),
         Command::Run { command, watch } => commands::watch::run(&command, &watch),

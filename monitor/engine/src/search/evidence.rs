@@ -27,7 +27,7 @@ impl Search {
                 self.sighted(thread, sighting, true);
             }
         }
-        self.novelty += 0.1 * (f64::from(self.sites.len() > known) - self.novelty);
+        self.novelty += 0.15 * (f64::from(self.sites.len() > known) - self.novelty);
     }
 
     pub(super) fn sighted(&mut self, thread: Thread, sighting: &Sighting, foreseen: bool) {

@@ -101,6 +101,8 @@ pub struct Search {
     novelty: f64,
     /// What an armed data watchpoint has lately cost in slower string copies, and for how long one was armed.
     slow_copies: (f64, f64),
+    /// Up to when armed time is paid for, and what it costs at present, in seconds a second.
+    armed_time: (Duration, f64),
     focus: Option<Focus>,
     threads: Threads,
     sites: Sites,
@@ -133,7 +135,8 @@ impl Search {
             exploring: Account { balance: budget.account.balance * schedule::MOST_EXPLORING },
             budget,
             novelty: 1.0,
-            slow_copies: (0.001, 0.05),
+            slow_copies: (0.0002, 0.05),
+            armed_time: (Duration::ZERO, 0.0),
             focus: None,
             threads: Threads::default(),
             sites: Sites::default(),

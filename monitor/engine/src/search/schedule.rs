@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use racewatch_model::{AccessId, Aim, SLOTS, Usage, Watch, WatchId};
+use racewatch_model::{AccessId, Aim, SLOTS, Thread, Usage, Watch, WatchId};
+use rustc_hash::FxHashMap;
 
 use super::focus::IN_FOCUS;
 use super::{Command, Search, Trap};
 use crate::aim::{Plan, Planner, Way};
 use crate::budget::Cost;
-use crate::candidate::{PROMISING, Subject, Traffic};
+use crate::candidate::{STRONG, Subject, Traffic};
 use crate::queue::Ticket;
 
 /// The share of the budget that finds candidates, while look-aheads find new sites and once they no longer do.
@@ -17,8 +18,12 @@ const LEAST_EXPLORING: f64 = 0.12;
 const MAX_RUNNING: usize = 8;
 /// Watches start this far apart, so that two hot ones do not hold each other's partners.
 const STAGGER: Duration = Duration::from_micros(1500);
-const SAMPLES_AT_ONCE: u32 = 2;
-const SAMPLE_PERIOD: Duration = Duration::from_millis(4);
+/// Samples are taken in batches, since the first look-ahead after a sleep runs on cold caches.
+const SAMPLES_AT_ONCE: f64 = 6.0;
+const SAMPLE_COST: f64 = 0.00015;
+const SAMPLE_PERIOD: Duration = Duration::from_millis(15);
+/// Waking up is dear too, so a rest that ends later than this lasts until the next observation.
+const SHORT_REST: Duration = Duration::from_millis(20);
 const SURVEY_PERIOD: Duration = Duration::from_millis(200);
 const SLEEPER_PERIOD: Duration = Duration::from_millis(100);
 /// How long a candidate waits that has no thread to arm, and one that is out of focus.
@@ -66,14 +71,16 @@ impl Running {
 
 impl Search {
     pub(super) fn earn(&mut self, watched: Duration, cpu: Duration) {
+        self.price_armed_time();
         let income = self.budget.earn(watched, cpu);
         let share = LEAST_EXPLORING + (MOST_EXPLORING - LEAST_EXPLORING) * (4.0 * self.novelty).min(1.0);
-        self.exploring.earn(income * share, (self.budget.savings_limit() / 4.0).max(income) * share);
+        self.exploring.earn(income * share, (self.budget.savings_limit() / 2.0).max(income) * share);
     }
 
     /// What to do now. A command to arm comes last, and the caller should sleep right after it:
     /// on a small machine the CPU that it frees is the one on which a partner can come by.
     pub fn commands(&mut self, now: Duration) -> Vec<Command> {
+        self.pay_for_armed_time(now);
         let mut commands = Vec::new();
         // Slower string copies are charged as they happen, and can run the account far into debt.
         let is_broke = self.budget.account.balance < -self.budget.savings_limit() / 2.0;
@@ -95,8 +102,10 @@ impl Search {
     /// When `commands` may have something new to say, unless an observation comes first.
     pub fn next_wake(&self, now: Duration) -> Option<Duration> {
         let solvent = self.budget.account.balance > 0.0;
-        let starts =
-            [Some(self.next_start), self.queue.next_wake()].into_iter().flatten().filter(|&at| solvent && at > now);
+        let starts = [Some(self.next_start), self.queue.next_wake()]
+            .into_iter()
+            .flatten()
+            .filter(|&at| solvent && at > now && at < now + SHORT_REST);
         self.running.iter().map(Running::deadline).chain(starts).min()
     }
 
@@ -106,7 +115,7 @@ impl Search {
             return;
         }
         if is_due(&mut self.next_sample, SAMPLE_PERIOD) {
-            commands.push(Command::Sample(SAMPLES_AT_ONCE));
+            commands.push(Command::Sample((self.exploring.balance / SAMPLE_COST).clamp(2.0, SAMPLES_AT_ONCE) as u32));
         }
         if self.threads.are_measured() && is_due(&mut self.next_sleeper, SLEEPER_PERIOD) {
             let thread = self.threads.most_neglected().map(|activity| activity.thread);
@@ -125,7 +134,9 @@ impl Search {
         let (ticket, plan) = self.next_plan(now)?;
         let candidate = self.queue.get(ticket);
         let weight = candidate.weight(&self.sites);
-        if weight < PROMISING && self.budget.account.balance < self.budget.savings_limit() / 2.0 {
+        // Long shots leave something in the account for a good candidate that turns up.
+        let reserve = if self.queue.has_strong_ready() { 0.0 } else { self.budget.savings_limit() / 3.0 };
+        if weight < STRONG && self.budget.account.balance < reserve {
             return None;
         }
         if !self.has_room_for(&plan.watch) {
@@ -139,8 +150,6 @@ impl Search {
         self.queue.take(ticket);
         self.totals.started += 1;
         self.next_start = now + STAGGER;
-        // Armed time is paid ahead, and what is not used comes back.
-        self.budget.charge(Cost::Armed, price * watch.window.as_secs_f64());
         watch.probes.iter().flat_map(|probe| &probe.threads).for_each(|&thread| self.threads.armed(thread));
         let traps = Vec::new();
         self.running.push(Running {
@@ -154,7 +163,27 @@ impl Search {
             began: now,
             ending: false,
         });
+        self.price_armed_time();
         Some(Command::Arm(watch))
+    }
+
+    fn pay_for_armed_time(&mut self, now: Duration) {
+        let (since, price) = self.armed_time;
+        self.budget.charge(Cost::Armed, price * now.saturating_sub(since).as_secs_f64());
+        self.armed_time.0 = now;
+    }
+
+    /// Watches that overlap share most of what they add to a thread's context switches.
+    fn price_armed_time(&mut self) {
+        let mut registers: FxHashMap<Thread, (usize, usize)> = FxHashMap::default();
+        let probes = self.running.iter().flat_map(|running| &running.watch.probes);
+        for probe in probes.filter(|probe| !matches!(probe.aim, Aim::Late { .. })) {
+            probe.threads.iter().for_each(|&thread| registers.entry(thread).or_default().0 += 1);
+            probe.inherited.iter().for_each(|&thread| registers.entry(thread).or_default().1 += 1);
+        }
+        let price =
+            |(thread, (armed, inherited))| Some(self.threads.get(thread)?.price(&self.prices, armed, inherited));
+        self.armed_time.1 = registers.into_iter().filter_map(price).sum();
     }
 
     fn next_plan(&mut self, now: Duration) -> Option<(Ticket, Plan)> {
@@ -201,6 +230,8 @@ impl Search {
     pub(super) fn disarmed(&mut self, now: Duration, watch: WatchId, usage: Usage) {
         let Some(position) = self.running.iter().position(|running| running.watch.id == watch) else { return };
         let running = self.running.swap_remove(position);
+        self.pay_for_armed_time(now);
+        self.price_armed_time();
         let cost = self.settle(&running, usage);
         self.next_start = now;
 
@@ -213,6 +244,11 @@ impl Search {
         let lasted = lasted.max(usage.held).max(self.prices.trap);
 
         let near_misses = running.near_misses();
+        self.queue.spent(running.weight, cost);
+        // With little load a scheduler keeps the threads on one CPU, where a hold stops the partner too.
+        let load: f64 =
+            self.threads.of(self.queue.get(running.ticket).pid).map(|it| it.load + it.spawn_rate * 1e-5).sum();
+        let parallel = (load - 0.8).clamp(0.1, 1.0);
         let candidate = self.queue.get_mut(running.ticket);
         self.totals.tested += u64::from(candidate.tries == 0);
         candidate.tries += 1;
@@ -220,28 +256,40 @@ impl Search {
         candidate.hot = usage.traps >= running.watch.traps.into() && lasted < HOT;
         candidate.follow_ups = candidate.follow_ups.saturating_sub(1);
         let was_hit = usage.traps > 0 && (running.way != Way::FromRareSide || usage.holds > 0 || candidate.hot);
-        if !was_hit {
+        if running.way == Way::Survey && usage.traps > 1 {
+            candidate.surveyed = Some(candidate.tries);
+        }
+        if !was_hit || running.way == Way::Survey && usage.traps == 1 {
             candidate.silences += 1;
+        } else if matches!(candidate.traffic, Traffic::Lopsided { .. }) {
+            // The window is the rare side's, however fast the other came by.
         } else if exhausted && lasted < running.watch.window / 8 {
             candidate.silences = candidate.silences.saturating_sub(1);
-        } else if running.way == Way::BySite && !exhausted && usage.holds < 2 {
+        } else if running.way != Way::Survey && !exhausted {
             candidate.silences = (candidate.silences + 1).min(4);
         }
-        let partner_chance = (near_misses as f64 * usage.held.div_duration_f64(lasted)).min(usage.holds as f64) as f32;
+        let partner_chance =
+            (near_misses as f64 * usage.held.div_duration_f64(lasted)).min(usage.holds as f64) as f32 * parallel as f32;
         candidate.futility += match running.way {
             _ if running.collided == Some(candidate.subject) => -candidate.futility,
             _ if running.collided.is_some() => 1.0,
-            _ if !was_hit => 0.15,
+            _ if !was_hit => 0.05,
             Way::Survey if !matches!(candidate.subject, Subject::Pair(..)) => 4.0,
-            _ if near_misses > 0 => partner_chance,
+            _ if near_misses > 0 && usage.holds > 0 => partner_chance,
+            _ if candidate.bare > 2 * candidate.guarded => 0.01,
             _ => 0.25,
         };
         if let (Way::BySite, Subject::Pair(a, b), true) = (running.way, candidate.subject, was_hit) {
             candidate.traffic = match (running.hits_of(a), running.hits_of(b)) {
-                (0, 1..) if exhausted => Traffic::Lopsided { rare: a },
-                (1.., 0) if exhausted => Traffic::Lopsided { rare: b },
+                // Its partner writes the same bytes from a site that is not known yet.
+                _ if a == b && running.traps.iter().any(|trap| trap.overtaken) && running.collided.is_none() => {
+                    Traffic::Lopsided { rare: a }
+                }
+                (0, 6..) if exhausted => Traffic::Lopsided { rare: a },
+                (6.., 0) if exhausted => Traffic::Lopsided { rare: b },
                 _ if near_misses > 0 => Traffic::Shared,
-                _ => Traffic::Scattered,
+                (hits, more) if hits.max(more) >= 4 => Traffic::Scattered,
+                _ => candidate.traffic,
             };
             for id in [a, b] {
                 self.sites
@@ -250,7 +298,21 @@ impl Search {
                     .for_each(|site| site.rate = Some(running.hits_of(id) as f64 / lasted.as_secs_f64()));
             }
         }
-        let collided = running.collided == Some(self.queue.get(running.ticket).subject);
+        let candidate = self.queue.get(running.ticket);
+        tracing::debug!(
+            "{now:.3?} {:?} {} weight {:.1} window {:.1?} lasted {lasted:.1?} armed {} traps {} holds {} near {near_misses} cost {:.0}µs futility {:.1}{}",
+            running.way,
+            candidate.subject,
+            running.weight,
+            running.watch.window,
+            usage.armed,
+            usage.traps,
+            usage.holds,
+            cost * 1e6,
+            candidate.futility,
+            if running.collided.is_some() { " COLLIDED" } else { "" },
+        );
+        let collided = running.collided == Some(candidate.subject);
         self.queue.rest(running.ticket, now + self.rest_after_watch(running.ticket, collided));
     }
 
@@ -261,10 +323,8 @@ impl Search {
             (Cost::Traps, usage.traps as f64 * self.prices.trap.as_secs_f64()),
             (Cost::Holds, usage.held.as_secs_f64()),
             (Cost::Arming, usage.arming.as_secs_f64()),
-            (Cost::Armed, running.price * armed_for),
         ];
         costs.iter().for_each(|&(cost, seconds)| self.budget.charge(cost, seconds));
-        self.budget.charge(Cost::Armed, -running.price * running.watch.window.as_secs_f64());
         if running.watches_data() {
             let memory = (-armed_for / 2.0).exp();
             self.slow_copies = (self.slow_copies.0 * memory, self.slow_copies.1 * memory + armed_for);
@@ -276,6 +336,6 @@ impl Search {
         self.totals.refused += u64::from(usage.refused);
         let opening = f64::from(usage.armed) * self.prices.inherit.as_secs_f64();
         let registers = armed_for * probes as f64 / SLOTS as f64 * self.budget.rate() / 2.0;
-        costs.iter().map(|(_, seconds)| seconds).sum::<f64>() + opening + registers
+        costs.iter().map(|(_, seconds)| seconds).sum::<f64>() + running.price * armed_for + opening + registers
     }
 }

@@ -13,11 +13,12 @@ use crate::decoded::{Block, Callee, Decoded};
 use crate::memory::Memory;
 use crate::trace::{Held, Trace};
 use crate::value::{Trust, Value};
-use crate::{Loaded, View, stack};
+use crate::{Known, Loaded, View, stack};
 
 /// How often an exploration takes the other side of a branch, by how little it trusts the condition.
 const FLIP_GUESSED: f32 = 0.25;
 const FLIP_STALE: f32 = 0.03;
+const FLIP_STRAYING: f32 = 0.4;
 /// How often it starts in an outer frame. Code that calls a busy library is seldom sampled itself.
 const START_FURTHER_OUT: f32 = 0.4;
 /// A flipped branch that ends in an abort within this many instructions is not flipped again.
@@ -26,8 +27,12 @@ const MAX_UNWINDS: u32 = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Manner {
+    /// Mostly takes the likely path, but sometimes the other side of a doubtful branch.
     Exploring,
+    /// Takes the likely path only.
     Following,
+    /// Takes any path.
+    Straying,
 }
 
 /// What outlives a run.
@@ -85,7 +90,7 @@ pub(crate) struct Walk<'a> {
 
 impl<'a> Walk<'a> {
     pub fn new(view: View<'a>, snapshot: &'a Snapshot, knowledge: &'a mut Knowledge, manner: Manner) -> Self {
-        let rounds = if manner == Manner::Exploring { knowledge.rng.u8(2..7) } else { 8 };
+        let rounds = if manner == Manner::Following { 8 } else { knowledge.rng.u8(2..7) };
         Self {
             view,
             knowledge,
@@ -104,7 +109,7 @@ impl<'a> Walk<'a> {
         }
     }
 
-    pub fn assume(&mut self, address: Addr, size: u64, value: u64) {
+    pub fn assume(&mut self, Known { address, size, value }: Known) {
         self.cpu.memory.store(address.0, size.min(8) as usize, Value::sure(value));
     }
 
@@ -164,7 +169,7 @@ impl<'a> Walk<'a> {
                 self.observe_string(loaded, instruction);
             }
             if matches!(instruction.condition_code(), ConditionCode::e | ConditionCode::ne) {
-                self.trace.compared(self.cpu.compared, self.time);
+                self.trace.compared(self.cpu.compared);
             }
             self.cpu.execute(instruction, loaded.bias, &mut self.knowledge.info);
             if let Some(touch) = self.cpu.touch.take() {
@@ -223,7 +228,7 @@ impl<'a> Walk<'a> {
         let (site, code) = (loaded.site(Addr(self.ip)), instruction.condition_code());
         let condition = self.cpu.condition(code);
         if matches!(code, ConditionCode::e | ConditionCode::ne) {
-            self.trace.compared(self.cpu.compared, self.time);
+            self.trace.compared(self.cpu.compared);
         }
         let visits = self.branches.entry((self.frames.last()?.serial, self.ip)).or_default();
         *visits = visits.saturating_add(1);
@@ -232,6 +237,7 @@ impl<'a> Walk<'a> {
             _ if visits > 6 * self.rounds => return self.abandon_frame(),
             _ if visits > self.rounds && natural && target < next => 1.0,
             _ if visits > 2 * self.rounds => 0.4,
+            _ if self.manner == Manner::Straying => FLIP_STRAYING,
             Trust::Guessed if exploring => FLIP_GUESSED,
             Trust::Stale if exploring => FLIP_STALE,
             _ => 0.0,

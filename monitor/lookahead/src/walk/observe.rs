@@ -49,7 +49,7 @@ impl Walk<'_> {
             let undoubted = self.frames.iter().all(|frame| frame.last_doubt.is_none_or(|doubt| doubt < since));
             undoubted && self.trace.last_swap < since && self.trace.is_latest(origin)
         });
-        let step = self.trace.record(access, bytes, source, self.time);
+        let step = self.trace.record(access, bytes, source, self.time, self.cpu.memory.stores);
         self.trace.steps[step].completes = completes;
         step
     }
@@ -95,7 +95,7 @@ impl Walk<'_> {
             let kind = self.cpu.memory.kind(address);
             if matches!(kind, Kind::Shared | Kind::Wild) && self.trace.wants(access.id()) {
                 let bytes = self.bytes(kind, address, access.operand.size(&registers).max(1));
-                self.trace.record(access, bytes, None, self.time);
+                self.trace.record(access, bytes, None, self.time, self.cpu.memory.stores);
             }
         }
     }

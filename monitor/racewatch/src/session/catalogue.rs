@@ -85,6 +85,7 @@ impl Catalogue {
             (Image::open(file)?, Some(metadata))
         };
         let module = Arc::new(Module::new(ModuleId(self.entries.len() as u32), image, mapping.path.clone()));
+        module.prepare();
         let search =
             DebugSearch { root: format!("/proc/self/fd/{}", root.as_raw_fd()).into(), binary, ..self.debug.clone() };
         Ok(Entry { symbols: Symbols::new(module.image.clone(), &module.path, search), module, _root: root.clone() })

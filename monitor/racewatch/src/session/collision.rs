@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use racewatch_engine::Observation;
 use racewatch_engine::triage::{Code, Validation};
-use racewatch_lookahead::{Sequel, stack};
+use racewatch_lookahead::{Known, stack};
 use racewatch_model::report::Storage;
-use racewatch_model::{Access, AccessId, Addr, Bytes, FileAddr, Pid, Site, Thread};
+use racewatch_model::{Access, AccessId, Bytes, FileAddr, Pid, Site, Thread};
 use racewatch_probe::Hit;
 use rustc_hash::FxBuildHasher;
 
@@ -17,9 +17,6 @@ use super::Session;
 use super::catalogue::Entry;
 use super::roles::{self, Role};
 
-/// A check this few instructions after a read is taken to be that read's own.
-const PROMPT: u32 = 100;
-const POSSIBLE_SWAP: u32 = 300;
 /// How often the bytes are read again after a collision, to see whether they ever change.
 const REREADS: u32 = 12;
 const REREAD_BYTES: u64 = 32;
@@ -28,7 +25,7 @@ pub struct Arrival {
     pub hit: Hit,
     pub access: Access,
     pub bytes: Bytes,
-    pub sequel: Sequel,
+    pub known: Option<Known>,
 }
 
 /// Tells one kind of collision from another: the two accesses, each with the program's innermost frame.
@@ -61,19 +58,6 @@ pub struct Reread {
     left: u32,
 }
 
-fn validation(reader: &Arrival, writer: &Arrival) -> Validation {
-    let raced = |address: Addr| (address.0.wrapping_sub(reader.bytes.address.0)) < reader.bytes.size.max(8);
-    let checks = reader.sequel.checks.iter().filter(|(word, _)| !raced(*word) && writer.sequel.stores.contains(word));
-    match checks.map(|&(_, when)| when).min() {
-        _ if reader.access.writes() => Validation::None,
-        _ if reader.sequel.feeds_swap => Validation::Prompt,
-        Some(when) if when <= PROMPT => Validation::Prompt,
-        Some(_) => Validation::Possible,
-        None if reader.sequel.swaps_in.is_some_and(|when| when <= POSSIBLE_SWAP) => Validation::Possible,
-        None => Validation::None,
-    }
-}
-
 impl Session {
     pub(super) fn collided(&mut self, [held, other]: [Arrival; 2]) {
         // The kernel compared addresses alone, and could not tell what a data trap's instruction does.
@@ -81,8 +65,8 @@ impl Session {
         else {
             return;
         };
-        let (Some(first), Some(second)) = (self.catch(&held, &other), self.catch(&other, &held)) else { return };
-        let (pid, sides) = (held.hit.thread.pid, [first, second]);
+        let (Some(first), Some(second)) = (self.catch(&held), self.catch(&other)) else { return };
+        let (pid, mut sides) = (held.hit.thread.pid, [first, second]);
         let mut key = sides.each_ref().map(|side| {
             let (entry, address) = &side.stack[side.role.program_frame];
             (side.access.id(), Site { module: entry.module.id, address: *address })
@@ -93,7 +77,16 @@ impl Session {
         for id in accesses.into_iter().filter(|&id| self.search.is_update(id)) {
             self.ledger.note(id, |conduct| conduct.updates = true);
         }
-        let is_first = self.ledger.count(key, held.hit.overtaken, self.search.is_locked_word(bytes.location));
+        let is_first = self.ledger.count(key, bytes.location, held.hit.overtaken);
+        if self.search.is_locked_word(bytes.location) {
+            self.ledger.synchronises(bytes.location);
+        }
+        if is_first {
+            self.one_off(|session| {
+                sides[0].validation = session.validation(&held, &other);
+                sides[1].validation = session.validation(&other, &held);
+            });
+        }
         self.observe(Observation::Collided { watch: held.hit.watch, pid, accesses, bytes });
         // A copy that is known only by its first byte goes on beyond it.
         let is_copy = sides.iter().any(|side| side.role.code != Code::Program);
@@ -110,7 +103,7 @@ impl Session {
         }
     }
 
-    fn catch(&self, arrival: &Arrival, other: &Arrival) -> Option<Caught> {
+    fn catch(&self, arrival: &Arrival) -> Option<Caught> {
         let Arrival { hit, access, .. } = arrival;
         let (snapshot, target) = (hit.snapshot.as_ref()?, self.targets.get(hit.thread.pid)?);
         let callers = stack::callers(target.view(), snapshot).into_iter().map(|(loaded, at)| loaded.site(at));
@@ -123,7 +116,7 @@ impl Session {
             access: *access,
             size: hit.size.max(access.operand.least_size()),
             role: roles::role(access, &modules),
-            validation: validation(arrival, other),
+            validation: Validation::None,
             stack,
         })
     }

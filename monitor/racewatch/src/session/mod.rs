@@ -15,6 +15,7 @@ mod summary;
 mod tally;
 mod targets;
 mod traps;
+mod validation;
 
 use std::os::fd::AsFd;
 use std::path::Path;
@@ -42,7 +43,9 @@ use self::traps::Traps;
 
 /// Threads are listed this often at first, since rates take two looks and a program that has just started changes fast.
 const FIRST_POLL: Duration = Duration::from_millis(5);
-const USUAL_POLL: Duration = Duration::from_millis(100);
+/// The budget is paid out at each poll, so this also sets the rhythm of the work. After a sleep all caches are cold,
+/// and the same work costs far less in a few long bursts than in many short ones.
+const USUAL_POLL: Duration = Duration::from_millis(280);
 /// Listing threads may take this part of the budget. With thousands of them, that makes it rarer.
 const POLLING_SHARE: f64 = 0.1;
 const RAREST_POLL: Duration = Duration::from_secs(10);

@@ -1,7 +1,7 @@
 //! Makes sense of traps: which access each was, what it says about its site, and which two form a collision.
 
 use racewatch_engine::{Observation, Trap};
-use racewatch_lookahead::{Loaded, access};
+use racewatch_lookahead::{Known, Loaded, access};
 use racewatch_model::report::Action;
 use racewatch_model::{Aim, Reg, Sighting, Site, WatchId};
 use racewatch_probe::Hit;
@@ -54,9 +54,11 @@ impl Session {
         let (access, bytes) = (sighting.access, target.space.bytes(hit.address, hit.size));
 
         let is_before = matches!(aim, Aim::Site { .. });
-        let known = hit.value.filter(|_| is_before).map(|value| (hit.address, hit.size, value));
-        let sequel = hit.snapshot.as_ref().map(|snapshot| self.lookahead.follow(target.view(), snapshot, known));
-        if let Some(store) = sequel.as_ref().and_then(|sequel| sequel.writes_back) {
+        let known = hit.value.filter(|_| is_before).map(|value| Known { address: hit.address, size: hit.size, value });
+        let caught = hit.snapshot.as_ref().zip(known);
+        if let Some(store) =
+            caught.and_then(|(snapshot, known)| self.lookahead.write_back(target.view(), snapshot, known))
+        {
             let load = target.space.module_at(hit.ip).map(|loaded| (loaded.site(hit.ip), Action::Read));
             for id in load.into_iter().chain([store.id()]) {
                 self.ledger.note(id, |conduct| {
@@ -79,8 +81,8 @@ impl Session {
             overtaken: hit.overtaken,
         }));
 
-        if let (Some(_), Some(sequel)) = (hit.collision, sequel) {
-            let ours = Arrival { hit, access, bytes, sequel };
+        if hit.collision.is_some() {
+            let ours = Arrival { hit, access, bytes, known };
             let is_other_half =
                 |half: &Arrival| (half.hit.watch, half.hit.collision) == (ours.hit.watch, ours.hit.collision);
             match self

@@ -1,0 +1,47 @@
+//! Looks ahead of both sides of a collision, for signs that the reader knows what it is doing.
+
+use racewatch_engine::triage::Validation;
+use racewatch_lookahead::{Load, Sequel, Store};
+
+use super::Session;
+use super::collision::Arrival;
+
+/// What happens this few instructions after a read is taken to belong to it.
+const PROMPT: u32 = 100;
+const SOON: u32 = 300;
+
+impl Session {
+    fn sequel(&mut self, arrival: &Arrival) -> Option<Sequel> {
+        let target = self.targets.get(arrival.hit.thread.pid)?;
+        Some(self.lookahead.sequel(target.view(), arrival.hit.snapshot.as_ref()?, arrival.known))
+    }
+
+    /// Also tells the ledger of words that turn out to be used for synchronisation.
+    pub(super) fn validation(&mut self, reader: &Arrival, writer: &Arrival) -> Validation {
+        if reader.access.writes() {
+            return Validation::None;
+        }
+        let (Some(reading), Some(writing)) = (self.sequel(reader), self.sequel(writer)) else {
+            return Validation::Possible;
+        };
+        if reading.polls.contains(&reader.access.site) {
+            self.ledger.synchronises(reader.bytes.location);
+        }
+        let is_elsewhere = |load: &&Load| load.address.0.wrapping_sub(reader.bytes.address.0) >= reader.bytes.size;
+        let stores_to =
+            |&Load { address, .. }: &Load| writing.stores.iter().filter(move |store| store.address == address);
+        let counts_up = |store: &Store| store.is_update || self.search.is_update(store.access.id());
+        let mut checks = reading.loads.iter().filter(is_elsewhere).filter(|load| stores_to(load).next().is_some());
+        let sequence =
+            checks.clone().find(|load| load.is_compared && load.time <= PROMPT && stores_to(load).any(counts_up));
+        if let Some((load, target)) = sequence.zip(self.targets.get(reader.hit.thread.pid)) {
+            self.ledger.synchronises(target.space.location(load.address));
+        }
+        match () {
+            _ if reading.feeds_swap || sequence.is_some() => Validation::Prompt,
+            _ if checks.any(|load| load.is_compared || load.time <= PROMPT) => Validation::Possible,
+            _ if reading.swaps_at.is_some_and(|time| time <= SOON) => Validation::Possible,
+            _ => Validation::None,
+        }
+    }
+}
