@@ -14,3 +14,4 @@ enum probe_kind probe_kind_type;
 enum stored_kind stored_kind_type;
 enum record_kind record_kind_type;
 enum hit_flag hit_flag_type;
+enum hold_state hold_state_type;

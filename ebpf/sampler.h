@@ -19,7 +19,7 @@ struct {
 } last_timer SEC(".maps");
 
 __s64 samples_wanted;
-__u64 data_watches; // how many data watchpoints are armed
+__u64 slowed_threads; // bit tid % 64 is set for each thread that has a data watchpoint armed
 __u64 sampling_ns;
 __u64 slow_copy_ns;
 __u64 precise_interrupts;
@@ -58,7 +58,7 @@ int on_timer(void *context) {
 
     // Any armed data watchpoint makes string instructions many times slower, in the kernel too.
     // The share of interrupts that land on one is the share of time that goes there.
-    if (data_watches && interrupted_a_string_copy(context, task))
+    if (slowed_threads && slowed_threads >> id_of(task) % 64 & 1 && interrupted_a_string_copy(context, task))
         __sync_fetch_and_add(&slow_copy_ns, since < LONGEST_TICK_NS ? since : LONGEST_TICK_NS);
 
     if (samples_wanted > 0) {

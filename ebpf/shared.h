@@ -49,15 +49,16 @@ struct probe {
     __u32 reserved;
 };
 
-// The thread that is being held, or that a herald announced.
+enum hold_state { HOLD_FREE, HOLD_CLAIMED, HOLD_OPEN, HOLD_MET, HOLD_STATES };
+
+// The thread that is being held.
 struct claim {
     __u64 address;
     __u64 size;
     __u64 stack_pointer;
-    __u32 pid;
-    __u32 tid;
-    __u32 writes;
-    __u32 reserved;
+    __u64 pid;
+    __u64 tid;
+    __u64 writes;
 };
 
 struct watch {
@@ -67,16 +68,15 @@ struct watch {
     __u64 hold_ns;
     __u64 max_traps;
     __u64 max_holds;
+    __u64 seeds;   // this many traps yield a snapshot to look ahead from
     __u64 unfused; // inherited events have no fuse, so the reflex thread must cut them off
     __u64 traps;
     __u64 holds;
     __u64 held_ns;
     __u64 spent;
     __u64 hold; // a hold_state, and above it the number of the hold
-    __u64 heralded;
     __u64 overtaken;
     struct claim holder;
-    struct claim herald;
 };
 
 enum record_kind { RECORD_HIT, RECORD_SAMPLE, RECORD_PRECISE, RECORD_SPENT };
@@ -120,8 +120,7 @@ struct snapshot {
 struct reflex {
     __u64 watch_id;
     __u64 address;
-    __u32 pid;
-    __u32 tid;
+    __u64 tid;
 };
 
 struct thread {

@@ -12,9 +12,8 @@
 
 // After a meeting or a change the holder stays this long, so that the two threads do not resume in step.
 #define PARTING_NS 25000
+#define LONGEST_HERALDED_NS 3000000
 #define PAGE_OFFSET_MASK 4095
-
-enum hold_state { HOLD_FREE, HOLD_CLAIMED, HOLD_OPEN, HOLD_MET, HOLD_STATES };
 
 struct {
     __uint(type, BPF_MAP_TYPE_HASH);
@@ -24,8 +23,9 @@ struct {
 } probes SEC(".maps");
 
 struct {
-    __uint(type, BPF_MAP_TYPE_RINGBUF);
-    __uint(max_entries, 4096);
+    __uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY);
+    __type(key, __u32);
+    __type(value, __u32);
 } reflexes SEC(".maps");
 
 struct watch watches[MAX_WATCHES];
@@ -61,18 +61,18 @@ static __always_inline void foresee(const struct probe *probe, const struct regi
     hit->flags |= low_bytes(stored, hit->size) == hit->value ? HIT_REPEATS : HIT_CHANGES;
 }
 
-static __always_inline void call_reflex(struct record *hit, __u64 address) {
-    struct reflex call = {.watch_id = hit->watch_id, .address = address, .pid = hit->pid, .tid = hit->tid};
-    if (bpf_ringbuf_output(&reflexes, &call, sizeof call, BPF_RB_FORCE_WAKEUP))
+static __always_inline void call_reflex(void *context, struct record *hit, __u64 address) {
+    struct reflex call = {.watch_id = hit->watch_id, .address = address, .tid = hit->tid};
+    if (bpf_perf_event_output(context, &reflexes, BPF_F_CURRENT_CPU, &call, sizeof call))
         __sync_fetch_and_add(&lost_records, 1);
 }
 
 // Ends the watch. From here on each of its events blows its fuse at its next trap.
-static __always_inline int spend(struct watch *watch, struct record *hit) {
+static __always_inline int spend(void *context, struct watch *watch, struct record *hit) {
     if (__sync_lock_test_and_set(&watch->spent, 1))
         return 1;
     if (watch->unfused)
-        call_reflex(hit, 0);
+        call_reflex(context, hit, 0);
     hit->kind = RECORD_SPENT;
     emit(hit, BPF_RB_FORCE_WAKEUP);
     return 1;
@@ -116,16 +116,19 @@ static long wait_a_moment(__u32 round, struct wait *wait) {
     return now >= wait->until_ns;
 }
 
-// Holds the current thread, unless another one is held already or the watch has no hold left.
-static __always_inline void hold(struct watch *watch, __u32 slot, struct record *hit, bool writes) {
+// Opens a hold for the current thread, unless another one is held already or the watch has no hold left.
+static __always_inline bool open_hold(struct watch *watch, struct record *hit, bool writes, __u64 stack_pointer) {
     if (hit->time_ns < watch->hold_from_ns || watch->holds >= watch->max_holds)
-        return;
+        return false;
     if (__sync_val_compare_and_swap(&watch->hold, HOLD_FREE, HOLD_CLAIMED) != HOLD_FREE)
-        return;
-    hit->hold = ++watch->holds;
-    watch->holder = (struct claim){.address = hit->address, .size = hit->size, .pid = hit->pid, .writes = writes};
-    __sync_lock_test_and_set(&watch->hold, hit->hold * HOLD_STATES + HOLD_OPEN);
+        return false;
+    watch->holder = (struct claim){hit->address, hit->size, stack_pointer, hit->pid, hit->tid, writes};
+    __sync_lock_test_and_set(&watch->hold, ++watch->holds * HOLD_STATES + HOLD_OPEN);
+    return true;
+}
 
+// Keeps the current thread in the handler for the rest of its hold.
+static __always_inline void sit_out_hold(struct watch *watch, __u32 slot, struct record *hit) {
     struct wait wait = {
         .until_ns = hit->time_ns + watch->hold_ns,
         .address = hit->address,
@@ -135,26 +138,30 @@ static __always_inline void hold(struct watch *watch, __u32 slot, struct record 
     };
     bpf_loop(1 << 16, wait_a_moment, &wait, 0);
 
-    bool met = __sync_lock_test_and_set(&watch->hold, HOLD_FREE) % HOLD_STATES == HOLD_MET;
-    hit->flags |= HIT_HELD | (met ? HIT_COLLIDED : 0) | (wait.overtaken ? HIT_OVERTAKEN : 0);
+    __u64 hold = __sync_lock_test_and_set(&watch->hold, HOLD_FREE);
+    hit->hold = hold / HOLD_STATES;
+    hit->flags |= HIT_HELD | (hold % HOLD_STATES == HOLD_MET ? HIT_COLLIDED : 0) | (wait.overtaken ? HIT_OVERTAKEN : 0);
     __sync_fetch_and_add(&watch->held_ns, bpf_ktime_get_ns() - hit->time_ns);
 }
 
-// A herald does not hold: its call reaches the reflex thread only once interrupts are on again.
-static __always_inline void announce(struct watch *watch, struct record *hit, __u64 stack_pointer) {
-    if (!hit->size || hit->time_ns < watch->hold_from_ns || __sync_lock_test_and_set(&watch->heralded, 1))
-        return;
-    watch->herald = (struct claim){.address = hit->address, .size = hit->size, .stack_pointer = stack_pointer, .tid = hit->tid};
-    call_reflex(hit, hit->address);
+// Between a herald and its echo a thread runs its access and nothing that synchronises, so all that time counts as
+// one hold. The herald returns at once, since its call reaches the reflex thread only when interrupts are on again.
+static __always_inline void herald(void *context, struct watch *watch, struct record *hit, bool writes, __u64 stack_pointer) {
+    if (watch->holder.tid == hit->tid) {
+        // It is back without its echo, as when a signal handler has switched stacks. The hold is void.
+        watch->holder.tid = 0;
+    } else if (hit->size && open_hold(watch, hit, writes, stack_pointer)) {
+        watch->deadline_ns = hit->time_ns + LONGEST_HERALDED_NS;
+        call_reflex(context, hit, hit->address);
+    }
 }
 
 // An echo counts only for the thread, and the stack, that has just come through the herald.
 static __always_inline bool echoes(struct watch *watch, struct record *hit, __u64 stack_pointer) {
-    if (watch->herald.tid != hit->tid || stack_pointer - watch->herald.stack_pointer + 128 > 256)
+    if (watch->holder.tid != hit->tid || stack_pointer - watch->holder.stack_pointer + 128 > 256)
         return false;
-    watch->herald.tid = 0;
-    hit->address = watch->herald.address;
-    hit->size = watch->herald.size;
+    hit->address = watch->holder.address;
+    hit->size = watch->holder.size;
     return true;
 }
 
@@ -177,8 +184,10 @@ int on_trap(struct perf_context *context) {
     __u64 traps = __sync_fetch_and_add(&watch->traps, 1) + 1;
     if (watch->id != probe->watch_id || watch->spent)
         return 1;
-    if (hit.time_ns > watch->deadline_ns)
-        return spend(watch, &hit);
+    __u64 stack_pointer = registers.general[4];
+    bool is_echo = probe->kind == PROBE_ECHO && echoes(watch, &hit, stack_pointer);
+    if (hit.time_ns > watch->deadline_ns && !is_echo)
+        return spend(context, watch, &hit);
 
     bool writes = probe->writes, holds = probe->holds, last = traps >= watch->max_traps;
     if (probe->kind == PROBE_DATA) {
@@ -186,21 +195,19 @@ int on_trap(struct perf_context *context) {
         hit.size = 1;
         holds = hit.ip == probe->hold_ip;
         writes |= holds;
-    } else if (probe->kind == PROBE_ECHO) {
-        last |= echoes(watch, &hit, registers.general[4]);
-    } else if (probe->kind != PROBE_SCOUT) {
+    } else if (probe->kind == PROBE_SITE || probe->kind == PROBE_HERALD) {
         foresee(probe, &registers, &hit);
     }
 
     if (probe->kind == PROBE_HERALD)
-        announce(watch, &hit, registers.general[4]);
-    else if (hit.size && meet(watch, &hit, writes))
+        herald(context, watch, &hit, writes, stack_pointer);
+    else if (!is_echo && hit.size && meet(watch, &hit, writes))
         hit.flags |= HIT_COLLIDED;
-    else if (hit.size && holds)
-        hold(watch, slot, &hit, writes);
+    else if (is_echo || (hit.size && holds && open_hold(watch, &hit, writes, stack_pointer)))
+        sit_out_hold(watch, slot, &hit);
 
     bool first_overtaken = hit.flags & HIT_OVERTAKEN && !__sync_lock_test_and_set(&watch->overtaken, 1);
-    if (hit.flags & HIT_COLLIDED || first_overtaken || probe->kind == PROBE_SCOUT)
+    if (hit.flags & HIT_COLLIDED || first_overtaken || traps <= watch->seeds)
         emit_snapshot(&hit, STACK_CHUNKS, BPF_RB_NO_WAKEUP);
     else if (hit.size)
         emit(&hit, BPF_RB_NO_WAKEUP);
@@ -210,9 +217,10 @@ int on_trap(struct perf_context *context) {
     // The side that joined a hold leaves it to the holder to end the watch, so that both stacks are out by then.
     if (hit.flags & HIT_COLLIDED && !(hit.flags & HIT_HELD))
         return 1;
+    // So does any other thread while a hold is open. The held one keeps its events for its echo.
     if (last && watch->hold != HOLD_FREE)
-        return 1;
-    return last ? spend(watch, &hit) : 0;
+        return watch->holder.tid != hit.tid;
+    return last ? spend(context, watch, &hit) : 0;
 }
 
 #endif

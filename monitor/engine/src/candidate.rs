@@ -38,8 +38,8 @@ impl Subject {
 pub(crate) enum Traffic {
     #[default]
     Unknown,
-    /// One site used up the traps before this one came by.
-    Lopsided { rare: AccessId },
+    /// The bytes changed during a hold, from a site that is not known yet.
+    Overtaken,
     /// There were hits, but no two threads on the same bytes.
     Scattered,
     /// Two threads came by the same bytes.
@@ -59,7 +59,7 @@ pub(crate) struct Candidate {
     pub tries: u32,
     /// The number of the latest try at which a survey of its bytes saw any access.
     pub surveyed: Option<u32>,
-    /// Watches in a row that nothing hit.
+    /// How many of its watches by address nothing hit.
     pub silences: u32,
     /// The latest watch ran out of traps within moments.
     pub hot: bool,
@@ -101,6 +101,12 @@ impl Candidate {
         Some([sites.get(a)?, sites.get(b)?])
     }
 
+    /// Whether two threads seem to meet with no common lock. A run that starts inside a critical section
+    /// may not learn of the lock, so a few bare meetings among guarded ones mean little.
+    pub fn is_bare(&self) -> bool {
+        self.bare > 2 * self.guarded
+    }
+
     /// A survey that nothing hits is repeated for longer, a few times. One that is hit is good for some tries.
     pub fn needs_survey(&self) -> bool {
         self.silences < 4 && self.surveyed.is_none_or(|tries| self.tries >= tries + 4)
@@ -115,6 +121,7 @@ impl Candidate {
         let odds = match (self.subject, self.sides(sites)) {
             _ if self.follow_ups > 0 => return 2000.0,
             (_, Some(sides)) => self.odds(sides),
+            (Subject::Word(_), _) if self.is_bare() => 150.0,
             (Subject::Word(_), _) => 12.0,
             _ => 1.0,
         };
@@ -128,7 +135,6 @@ impl Candidate {
     }
 
     fn odds(&self, [a, b]: [&SiteInfo; 2]) -> f32 {
-        // A run that starts inside a critical section may not learn of the lock, so a few bare meetings mean little.
         let sharing = match (self.bare, self.guarded) {
             (0, 0) if a.is_mostly_locked() && b.is_mostly_locked() => 0.3,
             (0, 0) if a.access.id() != b.access.id() => 3.0,
@@ -136,7 +142,9 @@ impl Candidate {
             (0, 0) if a.crossings > 0 => 10.0,
             (0, 0) if a.returns >= 3 => 1.0,
             (0, 0) => 4.0,
-            (bare, guarded) if bare > 2 * guarded => 100.0,
+            _ if self.is_bare() && self.traffic == Traffic::Scattered => 40.0,
+            _ if self.is_bare() && self.traffic == Traffic::Unknown => 100.0,
+            _ if self.is_bare() => 200.0,
             _ => 1.0,
         };
         let is_atomic = |site: &SiteInfo| site.access.form == Form::Atomic;
@@ -147,7 +155,12 @@ impl Candidate {
             _ if is_atomic(a) || is_atomic(b) => 0.05,
             _ => 1.0,
         };
-        sharing * form * if a.settled || b.settled { 0.1 } else { 1.0 }
+        let locked = if self.is_bare() && a.is_mostly_locked() && b.is_mostly_locked() { 0.15 } else { 1.0 };
+        sharing
+            * form
+            * locked
+            * a.presence().min(b.presence())
+            * if a.reported && self.verdict.is_none() || a.settled || b.settled { 0.1 } else { 1.0 }
     }
 
     /// Lower goes first.
@@ -165,7 +178,7 @@ impl Candidate {
             _ if self.follow_ups > 0 => Duration::ZERO,
             _ if self.is_settled(sites) => Duration::from_secs(20),
             Some(_) => doubling(0.5, self.collisions as f32, 60.0),
-            None if self.bare > 2 * self.guarded || self.boost > 1.0 => doubling(0.002, self.futility / 2.0, 2.0),
+            None if self.is_bare() || self.boost > 1.0 => doubling(0.002, self.futility / 2.0, 2.0),
             None => doubling(0.01, self.futility, 20.0),
         }
     }

@@ -5,6 +5,7 @@
 mod aim;
 mod budget;
 mod candidate;
+mod crew;
 mod ledger;
 mod queue;
 mod search;

@@ -130,8 +130,8 @@ impl Queue {
         }
     }
 
-    pub fn has_strong_ready(&self) -> bool {
-        !self.ready[Class::Strong as usize].is_empty()
+    pub fn strong_ready(&self) -> usize {
+        self.ready[Class::Strong as usize].len()
     }
 
     /// A watch for a candidate of this weight has cost `seconds`.

@@ -1,5 +1,7 @@
 //! What is known about each site, and which sites have touched the same bytes.
 
+use std::time::Duration;
+
 use racewatch_model::{Access, AccessId, Approach, Bytes, Form, Location, Lockset, Sighting, Source, Thread};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -29,15 +31,44 @@ pub(crate) struct SiteInfo {
     /// How often its bytes had been touched before by the same thread alone, and how often by another.
     pub returns: u32,
     pub crossings: u32,
-    /// Hits a second in its latest watch by site.
-    pub rate: Option<f64>,
+    /// How likely it is to run at all: 1 once a trap has shown that it does.
+    odds: f32,
+    /// Recent hits, the seconds of watching in which they came, and how many watches in a row had none.
+    hits: f64,
+    watched: f64,
+    silences: u32,
     /// A verdict has made further watching pointless.
     pub settled: bool,
+    /// It is part of a finding already.
+    pub reported: bool,
 }
 
 impl SiteInfo {
+    pub fn measured(&mut self, hits: usize, during: Duration) {
+        let memory = if hits > 0 { 0.5 } else { 1.0 };
+        self.hits = self.hits * memory + hits as f64;
+        self.watched = self.watched * memory + during.as_secs_f64();
+        self.silences = if hits > 0 { 0 } else { self.silences + 1 };
+    }
+
+    /// Hits a second. With none so far, somewhat less than would have given one.
+    pub fn rate(&self) -> Option<f64> {
+        (self.watched > 0.0).then(|| self.hits.max(0.3) / self.watched)
+    }
+
+    /// How likely it is that a watch finds the site running.
+    pub fn presence(&self) -> f32 {
+        let patience = if self.hits > 0.0 { 8.0 } else { 1.0 };
+        self.odds.max(0.02) / (1.0 + self.silences as f32 / patience)
+    }
+
     pub fn is_update(&self) -> bool {
         self.access.form == Form::Update || self.source.is_some()
+    }
+
+    /// Known to run, but hardly seen by looking ahead.
+    pub fn is_little_known(&self) -> bool {
+        self.foreseen == 0 || self.foreseen < 3 && self.crossings > 0
     }
 
     pub fn is_mostly_locked(&self) -> bool {
@@ -104,18 +135,27 @@ impl Sites {
         gap.min(REGION)
     }
 
-    /// The known accesses to the byte at `location`.
-    pub fn accesses_to(&self, location: Location) -> impl Iterator<Item = &Access> {
+    fn touches_of(&self, location: Location) -> impl Iterator<Item = &SiteInfo> {
         let byte = (location.offset % GRANULE) as u8;
         let word = Location { offset: location.offset - u64::from(byte), ..location };
         let touches = self.young.get(&word).or_else(|| self.old.get(&word)).into_iter().flatten();
         touches
             .filter(move |touch| (touch.start..touch.start + touch.size).contains(&byte))
-            .map(|touch| &self.all[touch.site as usize].access)
+            .map(|touch| &self.all[touch.site as usize])
     }
 
-    pub fn has_writer(&self, location: Location) -> bool {
-        self.accesses_to(location).any(Access::writes)
+    pub fn has_atomic_writer(&self, location: Location) -> bool {
+        self.touches_of(location).any(|site| site.access.form == Form::Atomic)
+    }
+
+    pub fn has_live_writer(&self, location: Location) -> bool {
+        self.touches_of(location).any(|site| site.access.writes() && site.odds > 0.5)
+    }
+
+    pub fn unlocked_readers(&self, location: Location) -> u32 {
+        self.touches_of(location)
+            .filter(|site| !site.access.writes() && !site.is_mostly_locked() && site.odds > 0.2)
+            .count() as u32
     }
 
     /// Files what a sighting says about its site. Only one that was `foreseen` knows about locks.
@@ -134,13 +174,18 @@ impl Sites {
                 latest: None,
                 returns: 0,
                 crossings: 0,
-                rate: None,
+                odds: 0.0,
+                hits: 0.0,
+                watched: 0.0,
+                silences: 0,
                 settled: false,
+                reported: false,
             });
             self.all.len() as u32 - 1
         });
         let site = &mut self.all[index as usize];
         site.source = site.source.filter(|source| source.straight).or(sighting.source).or(site.source);
+        site.odds = site.odds.max(sighting.odds);
         site.gap_before = site.gap_before.min(sighting.gap_before);
         site.gap_after = site.gap_after.min(sighting.gap_after);
         if foreseen {

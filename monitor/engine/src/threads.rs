@@ -1,5 +1,6 @@
 //! What the scheduler's counters say about the targets' threads: who is worth arming, and what that costs.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use racewatch_model::{Pid, Prices, Thread, ThreadCounters};
@@ -9,6 +10,7 @@ use rustc_hash::FxHashMap;
 pub(crate) struct Activity {
     pub thread: Thread,
     counters: Option<ThreadCounters>,
+    listed: Duration,
     pub last_ran: Option<Duration>,
     pub last_explored: Option<Duration>,
     /// The share of a core that it uses, and its context switches and new threads a second.
@@ -20,8 +22,18 @@ pub(crate) struct Activity {
 
 impl Activity {
     fn new(thread: Thread) -> Self {
-        let (counters, last_ran, last_explored) = Default::default();
-        Self { thread, counters, last_ran, last_explored, load: 0.0, switch_rate: 0.0, spawn_rate: 0.0, watched: false }
+        let (counters, listed, last_ran, last_explored) = Default::default();
+        Self {
+            thread,
+            counters,
+            listed,
+            last_ran,
+            last_explored,
+            load: 0.0,
+            switch_rate: 0.0,
+            spawn_rate: 0.0,
+            watched: false,
+        }
     }
 
     /// What armed registers cost the thread, in seconds a second. `inherited` of them pass to its new threads.
@@ -32,29 +44,51 @@ impl Activity {
         self.switch_rate * prices.switch.as_secs_f64() * factor + births
     }
 
+    /// A random rank, lower for busier threads: they are the likelier to be on a CPU during a hold.
+    pub fn draw(&self, rng: &mut fastrand::Rng) -> u64 {
+        (-(1.0 - rng.f64()).ln() / (self.load + 1e-4)).abs().to_bits()
+    }
+
     pub fn ran_within(&self, span: Duration, now: Duration) -> bool {
         self.last_ran.is_some_and(|ran| ran + span >= now)
     }
 }
 
+/// Between two polls, threads are chosen from a pool of at most this many for each process.
+const POOL: usize = 96;
+/// A thread that has not run for this long gets a place in the pool only if there is room.
+const FORGOTTEN: Duration = Duration::from_secs(2);
+const SLEEPERS: usize = 8;
+
+#[derive(Default)]
+struct Process {
+    pool: Vec<Thread>,
+    threads: usize,
+    load: f64,
+    spawns: bool,
+}
+
 #[derive(Default)]
 pub(crate) struct Threads {
     all: FxHashMap<Thread, Activity>,
-    /// Each process's threads, those that ran last first.
-    by_process: FxHashMap<Pid, Vec<Thread>>,
+    by_process: BTreeMap<Pid, Process>,
+    /// The threads that have waited longest to be explored, the most neglected last.
+    neglected: Vec<Thread>,
     polled: Option<Duration>,
+    measured: bool,
     pub seen: u64,
     pub watched: u64,
 }
 
 impl Threads {
     /// `counters` lists every living thread.
-    pub fn update(&mut self, now: Duration, counters: &[ThreadCounters]) {
+    pub fn update(&mut self, now: Duration, counters: &[ThreadCounters], rng: &mut fastrand::Rng) {
         let span = self.polled.replace(now).map(|polled| now.saturating_sub(polled).as_secs_f64().max(1e-3));
-        let mut before = std::mem::take(&mut self.all);
-        self.all.reserve(counters.len());
+        self.by_process.clear();
+        let (mut draws, mut neglected) = (Vec::new(), Vec::new());
         for &new in counters {
-            let mut activity = before.remove(&new.thread).unwrap_or_else(|| Activity::new(new.thread));
+            let activity = self.all.entry(new.thread).or_insert_with(|| Activity::new(new.thread));
+            activity.listed = now;
             self.seen += u64::from(activity.counters.is_none());
             let born = ThreadCounters { runtime: Duration::ZERO, switches: 0, spawned: 0, ..new };
             let old = activity.counters.replace(new).unwrap_or(born);
@@ -68,19 +102,36 @@ impl Threads {
                     activity.last_ran = Some(now);
                 }
             }
-            self.all.insert(new.thread, activity);
+            let process = self.by_process.entry(new.thread.pid).or_default();
+            process.threads += 1;
+            process.load += activity.load;
+            process.spawns |= activity.spawn_rate > 0.0;
+            draws.extend(
+                activity.last_ran.map(|ran| (new.thread.pid, ran + FORGOTTEN < now, activity.draw(rng), new.thread)),
+            );
+            if activity.last_explored.is_none() || activity.last_ran > activity.last_explored {
+                neglected.push((activity.last_ran.is_none(), activity.last_explored, new.thread));
+            }
         }
-        let mut ranked: Vec<_> = self.all.values().collect();
-        ranked.sort_unstable_by_key(|activity| (std::cmp::Reverse(activity.last_ran), activity.thread));
-        self.by_process.clear();
-        for activity in ranked {
-            self.by_process.entry(activity.thread.pid).or_default().push(activity.thread);
+        self.all.retain(|_, activity| activity.listed == now);
+        self.measured |= !draws.is_empty();
+        draws.sort_unstable();
+        for (pid, .., thread) in draws {
+            self.by_process
+                .entry(pid)
+                .and_modify(|process| process.pool.extend((process.pool.len() < POOL).then_some(thread)));
         }
+        if neglected.len() > SLEEPERS {
+            neglected.select_nth_unstable(SLEEPERS);
+            neglected.truncate(SLEEPERS);
+        }
+        neglected.sort_unstable();
+        self.neglected = neglected.into_iter().rev().map(|(.., thread)| thread).collect();
     }
 
     /// Whether rates are known, which takes two looks at the counters.
     pub fn are_measured(&self) -> bool {
-        self.all.values().any(|activity| activity.last_ran.is_some())
+        self.measured
     }
 
     pub fn get(&self, thread: Thread) -> Option<&Activity> {
@@ -103,20 +154,23 @@ impl Threads {
         self.by_process.keys().copied()
     }
 
-    pub fn of(&self, pid: Pid) -> impl Iterator<Item = &Activity> {
-        self.by_process.get(&pid).into_iter().flatten().map(|thread| &self.all[thread])
+    pub fn pool(&self, pid: Pid) -> impl Iterator<Item = &Activity> {
+        self.by_process.get(&pid).into_iter().flat_map(|process| &process.pool).map(|thread| &self.all[thread])
+    }
+
+    /// How many cores the process's living threads use.
+    pub fn load_of(&self, pid: Pid) -> f64 {
+        self.by_process.get(&pid).map_or(0.0, |process| process.load)
     }
 
     /// Whether the process can race with itself.
     pub fn is_concurrent(&self, pid: Pid) -> bool {
-        self.of(pid).nth(1).is_some() || self.of(pid).any(|activity| activity.spawn_rate > 0.0)
+        self.by_process.get(&pid).is_some_and(|process| process.threads > 1 || process.spawns)
     }
 
     /// The thread that has waited longest to be explored, among those that have run since they last were.
     /// Clock samples seldom find a thread that mostly sleeps.
-    pub fn most_neglected(&self) -> Option<&Activity> {
-        let has_moved =
-            |activity: &&Activity| activity.last_explored.is_none() || activity.last_ran > activity.last_explored;
-        self.all.values().filter(has_moved).min_by_key(|it| (it.last_ran.is_none(), it.last_explored, it.thread))
+    pub fn take_neglected(&mut self) -> Option<Thread> {
+        self.neglected.pop()
     }
 }

@@ -70,6 +70,13 @@ pub struct Known {
     pub value: u64,
 }
 
+/// How a snapshot came to be where it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    Random,
+    Chosen,
+}
+
 pub struct Lookahead {
     knowledge: Knowledge,
 }
@@ -84,9 +91,13 @@ impl Lookahead {
         self.knowledge.decoded.contains(site)
     }
 
-    /// The shared accesses that the thread could make next.
-    pub fn explore(&mut self, view: View, snapshot: &Snapshot) -> Vec<Sighting> {
+    /// The shared accesses that the thread could make next. Unless the very `place` of the snapshot is of interest,
+    /// the run sometimes starts in an outer frame.
+    pub fn explore(&mut self, view: View, snapshot: &Snapshot, place: Place) -> Vec<Sighting> {
         let mut walk = Walk::new(view, snapshot, &mut self.knowledge, Manner::Exploring);
+        if place == Place::Random {
+            walk.maybe_start_further_out();
+        }
         walk.run(EXPLORED_STEPS);
         walk.into_trace().into_sightings()
     }

@@ -185,7 +185,7 @@ impl Lockset {
 }
 
 /// One execution of an access: caught by a trap, or foreseen by looking ahead from a sample.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sighting {
     pub access: Access,
     /// None if the address rests on a value that had to be guessed.
@@ -199,13 +199,15 @@ pub struct Sighting {
     pub gap_after: u32,
     /// The code is the C or Go runtime's. It serves every caller alike, so it is watched by address, never by site.
     pub in_runtime: bool,
+    /// How likely it is that the site ever runs: lower for each branch that was forced to get there.
+    pub odds: f32,
 }
 
 impl Sighting {
     /// An access of which nothing more is known.
     pub fn bare(access: Access, bytes: Option<Bytes>) -> Self {
         let (locks, far) = (Lockset::default(), u32::MAX);
-        Self { access, bytes, locks, source: None, gap_before: far, gap_after: far, in_runtime: false }
+        Self { access, bytes, locks, source: None, gap_before: far, gap_after: far, in_runtime: false, odds: 1.0 }
     }
 }
 

@@ -19,6 +19,8 @@ pub struct Watch {
     pub window: Duration,
     pub traps: u32,
     pub holds: u32,
+    /// This many of its first traps yield a snapshot to look ahead from.
+    pub seeds: u32,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -49,8 +51,9 @@ pub enum Aim {
     /// Second part: holds the announced thread right after the access.
     Echo(Access),
     /// Third part: a data watchpoint on the other threads, armed only during that hold.
-    Late { writes_only: bool },
-    /// Takes a snapshot of the first thread that gets here.
+    /// Where the arming thread has preempted the announced one, it lengthens the hold by up to `patience`.
+    Late { writes_only: bool, patience: Duration },
+    /// Only traps, for the sake of the snapshot.
     Scout(Site),
 }
 

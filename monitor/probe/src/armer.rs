@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use bytemuck::bytes_of;
 use libbpf_rs::{MapCore, MapFlags};
-use racewatch_model::{Addr, Aim, ModuleId, Pid, Thread, Usage, Watch, WatchId};
+use racewatch_model::{Addr, Aim, ModuleId, Pid, Thread, Tid, Usage, Watch, WatchId};
 
-use crate::bpf::{Bpf, MAX_WATCHES, shared, types};
+use crate::bpf::types::{self, hold_state};
+use crate::bpf::{Bpf, MAX_WATCHES, shared};
 use crate::perf::{Event, Trigger};
 use crate::probes::{Setting, setting};
 use crate::scheduling::now;
@@ -39,8 +40,23 @@ struct Armed {
     events: Vec<Event>,
     keys: Vec<types::probe_key>,
     late: Vec<(Thread, Setting)>,
-    watches_data: bool,
+    patience: Duration,
+    /// This watch's part of `slowed_threads`.
+    slowed: u64,
     usage: Usage,
+}
+
+/// The wait for a late probe to be hit.
+pub(crate) struct Vigil {
+    slot: usize,
+    until: Duration,
+}
+
+impl Vigil {
+    pub fn goes_on(&self, bpf: &Bpf) -> bool {
+        let state = shared!(bpf, watches[self.slot].hold).load(SeqCst) % u64::from(hold_state::HOLD_STATES.0);
+        state == hold_state::HOLD_OPEN.0.into() && now() < self.until
+    }
 }
 
 impl Armer {
@@ -61,7 +77,8 @@ impl Armer {
             events: Vec::new(),
             keys: Vec::new(),
             late: Vec::new(),
-            watches_data: false,
+            patience: Duration::ZERO,
+            slowed: 0,
             usage: Usage::default(),
         });
         // Everything is opened first and enabled in one go: a hot site uses up its traps in microseconds.
@@ -71,7 +88,8 @@ impl Armer {
                 let Some(mut setting) = setting(&probe.aim, &|module| bias(thread.pid, module)) else { continue };
                 setting.entry =
                     types::probe { watch_id: watch.id.0, slot: slot as u32, index: index as u32, ..setting.entry };
-                if matches!(probe.aim, Aim::Late { .. }) {
+                if let Aim::Late { patience, .. } = probe.aim {
+                    armed.patience = patience;
                     armed.late.push((thread, setting));
                 } else {
                     let inherit = probe.inherited.contains(&thread);
@@ -95,25 +113,30 @@ impl Armer {
         let unfused = watch.probes.iter().any(|probe| !probe.inherited.is_empty());
         set!(deadline_ns = nanos(now() + watch.window), hold_from_ns = u64::MAX, hold_ns = nanos(HOLD));
         set!(max_traps = watch.traps.into(), max_holds = watch.holds.into(), unfused = unfused.into());
-        set!(traps = 0, holds = 0, held_ns = 0, spent = 0, hold = 0, heralded = 0, overtaken = 0);
-        set!(herald.stack_pointer = 0, id = watch.id.0);
+        set!(traps = 0, holds = 0, held_ns = 0, spent = 0, hold = 0, overtaken = 0);
+        set!(seeds = watch.seeds.into(), holder.tid = 0, id = watch.id.0);
     }
 
     /// Arms the watch's late probes at `address`, in as many threads but the herald as time allows.
-    pub fn arm_late(&mut self, id: WatchId, herald: Thread, address: Addr) {
-        let Some(armed) = self.slots.iter_mut().flatten().find(|armed| armed.id == id) else { return };
-        let deadline = now() + LATE_ARMING;
+    ///
+    /// If the caller has `preempted` the herald, it can hold it with interrupts on by staying on its CPU.
+    /// The result says for how long it should.
+    pub fn arm_late(&mut self, id: WatchId, herald: Tid, address: Addr, preempted: bool) -> Option<Vigil> {
+        let mut slots = self.slots.iter_mut().enumerate();
+        let (slot, armed) =
+            slots.find_map(|(slot, armed)| Some((slot, armed.as_mut().filter(|armed| armed.id == id)?)))?;
+        let vigil =
+            Vigil { slot, until: now() + if preempted { armed.patience.max(LATE_ARMING) } else { LATE_ARMING } };
         for (thread, setting) in std::mem::take(&mut armed.late) {
-            if now() > deadline {
-                break;
-            }
-            if thread != herald
+            if thread.tid != herald
+                && vigil.goes_on(&self.bpf)
                 && let Ok(Some(event)) =
                     armed.open(&self.bpf, self.pulse, thread, &Setting { address, ..setting }, false)
             {
                 armed.enable(event, false);
             }
         }
+        preempted.then_some(vigil)
     }
 
     /// Stops the watch's traps at once, and leaves the rest to `disarm`.
@@ -133,7 +156,8 @@ impl Armer {
         for key in &armed.keys {
             let _ = bpf.skeleton.maps.probes.delete(bytes_of(key));
         }
-        shared!(bpf, data_watches).fetch_sub(armed.watches_data.into(), SeqCst);
+        shared!(bpf, slowed_threads)
+            .store(self.slots.iter().flatten().fold(0, |all, armed| all | armed.slowed), SeqCst);
         Usage {
             traps: shared!(bpf, watches[slot].traps).load(SeqCst),
             holds: shared!(bpf, watches[slot].holds).load(SeqCst),
@@ -161,8 +185,9 @@ impl Armed {
             }
             self.keys.push(key);
         }
-        if setting.trigger != Trigger::Execute && !std::mem::replace(&mut self.watches_data, true) {
-            shared!(bpf, data_watches).fetch_add(1, SeqCst);
+        if setting.trigger != Trigger::Execute {
+            self.slowed |= if inherit { u64::MAX } else { 1 << (thread.tid.0 % 64) };
+            shared!(bpf, slowed_threads).fetch_or(self.slowed, SeqCst);
         }
         match Event::breakpoint(thread.tid, setting.address, setting.trigger, inherit, bpf.trap_handler()) {
             Ok(event) => {

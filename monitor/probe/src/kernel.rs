@@ -16,7 +16,7 @@ use crate::armer::Armer;
 use crate::bpf::{Bpf, shared, types};
 use crate::perf::{Event, Trigger};
 use crate::records::{self, Record};
-use crate::reflex::Reflex;
+use crate::reflex::Reflexes;
 use crate::selftest::{Calibration, calibrate};
 use crate::watchdog::{PATIENCE, Watchdog};
 use crate::{Error, pmu};
@@ -25,7 +25,7 @@ pub struct Kernel {
     pub calibration: Calibration,
     ring: RingBuffer<'static>,
     inbox: Rc<RefCell<Vec<Record>>>,
-    reflex: Reflex,
+    reflex: Reflexes,
     armer: Arc<Mutex<Armer>>,
     samplers: Vec<Event>,
     _spare: Event,
@@ -96,7 +96,7 @@ impl Kernel {
         let mut armer = Armer::new(bpf.clone(), watchdog.pulse);
         let (calibration, _spare) = calibrate(&bpf, &mut armer)?;
         let armer = Arc::new(Mutex::new(armer));
-        let reflex = Reflex::start(bpf.clone(), armer.clone()).map_err(Error::doing("start a thread"))?;
+        let reflex = Reflexes::start(bpf.clone(), armer.clone()).map_err(Error::doing("open perf events"))?;
         let kernel = Self { calibration, ring, inbox, reflex, armer, samplers: Vec::new(), _spare, bpf, watchdog };
         kernel.records();
         Ok(kernel)
@@ -151,7 +151,7 @@ impl Kernel {
     /// Opens `source`, still disabled, on each CPU that takes it. False if none does.
     pub fn open_pmu(&mut self, source: &pmu::Source) -> bool {
         let handler = self.bpf.skeleton.progs.on_precise_sample.as_fd();
-        let cpus = 0..libbpf_rs::num_possible_cpus().unwrap_or(0) as i32;
+        let cpus = crate::scheduling::online_cpus().into_iter().flatten().map(|cpu| cpu as i32);
         self.samplers = cpus.filter_map(|cpu| Event::open(source.attributes(), -1, cpu, handler).ok()).collect();
         self.samplers.iter().for_each(|event| self.watchdog.pulse.cover(event.descriptor()));
         !self.samplers.is_empty()

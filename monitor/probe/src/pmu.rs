@@ -56,9 +56,8 @@ fn encode(event: &str, format: impl Fn(&str) -> Option<String>) -> Option<[u64; 
         let (word, ranges) = format.split_once(':')?;
         let word = &mut config[["config", "config1", "config2"].iter().position(|&name| name == word)?];
         for range in ranges.split(',') {
-            let (low, high) = range.split_once('-').unwrap_or((range, range));
-            for bit in low.parse::<u32>().ok()?..=high.parse().ok()? {
-                *word |= (value & 1).checked_shl(bit)?;
+            for bit in crate::scheduling::numbers_in(range)? {
+                *word |= (value & 1).checked_shl(bit as u32)?;
                 value >>= 1;
             }
         }

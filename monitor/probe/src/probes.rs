@@ -38,10 +38,10 @@ pub(crate) fn setting(aim: &Aim, bias: &dyn Fn(ModuleId) -> Option<u64>) -> Opti
         Aim::Site { approach, hold } => before(&approach, Kind::PROBE_SITE, hold),
         Aim::Herald(approach) => before(&approach, Kind::PROBE_HERALD, false),
         Aim::Echo(access) => {
-            Some(execute(locate(access.site, access.next?)?, entry(Kind::PROBE_ECHO, access.writes(), true)))
+            Some(execute(locate(access.site, access.next?)?, entry(Kind::PROBE_ECHO, access.writes(), false)))
         }
         Aim::Scout(site) => Some(execute(locate(site, site.address)?, entry(Kind::PROBE_SCOUT, false, false))),
-        Aim::Late { writes_only } => Some(data(Addr(0), writes_only, Addr(0))),
+        Aim::Late { writes_only, .. } => Some(data(Addr(0), writes_only, Addr(0))),
         Aim::Data { address, writes_only, hold_after } => {
             let hold_ip = hold_after.map_or(Some(Addr(0)), |access| locate(access.site, access.next?))?;
             Some(data(address, writes_only, hold_ip))

@@ -1,65 +1,113 @@
-//! The thread that acts on the trap handler's behalf within microseconds, since BPF cannot arm or disarm an event.
+//! The threads that act on the trap handler's behalf within microseconds, since BPF cannot arm or disarm an event.
+//!
+//! Each CPU has one, which sleeps until a trap on that CPU calls it. It thereby preempts the thread that trapped,
+//! which holds that thread with interrupts on, and leaves the other CPUs to the threads that could collide with it.
 
+use std::cell::RefCell;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use libbpf_rs::RingBufferBuilder;
-use racewatch_model::{Addr, Pid, Thread, Tid, WatchId};
+use libbpf_rs::{PerfBuffer, PerfBufferBuilder};
+use racewatch_model::{Addr, Tid, WatchId};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 
 use crate::armer::Armer;
 use crate::bpf::{Bpf, types};
 use crate::scheduling;
 
-pub(crate) struct Reflex {
-    stop: OwnedFd,
-    cpu_ns: Arc<AtomicU64>,
-    thread: Option<JoinHandle<()>>,
+const STACK_BYTES: usize = 128 << 10;
+
+thread_local! {
+    static CALLS: RefCell<Vec<(usize, types::reflex)>> = const { RefCell::new(Vec::new()) };
 }
 
-impl Reflex {
+struct Shared {
+    buffers: Mutex<PerfBuffer<'static>>,
+    bpf: Arc<Bpf>,
+    armer: Arc<Mutex<Armer>>,
+    stop: OwnedFd,
+    cpu_ns: AtomicU64,
+}
+
+pub(crate) struct Reflexes {
+    shared: Arc<Shared>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Reflexes {
     pub fn start(bpf: Arc<Bpf>, armer: Arc<Mutex<Armer>>) -> io::Result<Self> {
-        let mut builder = RingBufferBuilder::new();
-        let answer = move |bytes: &[u8]| {
-            let call: types::reflex = bytemuck::pod_read_unaligned(bytes);
-            let (id, herald) = (WatchId(call.watch_id), Thread { pid: Pid(call.pid), tid: Tid(call.tid) });
-            let mut armer = armer.lock().expect("panics abort");
-            match call.address {
-                0 => armer.cut_off(id),
-                address => armer.arm_late(id, herald, Addr(address)),
-            }
-            0
+        let receive = |cpu: i32, bytes: &[u8]| {
+            let call = bytes.get(..size_of::<types::reflex>()).map(bytemuck::pod_read_unaligned);
+            CALLS.with_borrow_mut(|calls| calls.extend(call.map(|call| (cpu as usize, call))));
         };
-        builder.add(&bpf.skeleton.maps.reflexes, answer).map_err(io::Error::other)?;
-        let calls = builder.build().map_err(io::Error::other)?;
+        let builder = PerfBufferBuilder::new(&bpf.skeleton.maps.reflexes).pages(1).sample_cb(receive);
+        let buffers = Mutex::new(builder.build().map_err(io::Error::other)?);
         let stop = eventfd(0, EventfdFlags::CLOEXEC)?;
-        let cpu_ns = Arc::new(AtomicU64::new(0));
-        let (stopped, used) = (stop.try_clone()?, cpu_ns.clone());
-        let thread = thread::Builder::new().name("reflex".into()).spawn(move || {
-            scheduling::run_at_once();
-            let ring = bpf.skeleton.maps.reflexes.as_fd();
-            let mut fds = [PollFd::new(&stopped, PollFlags::IN), PollFd::new(&ring, PollFlags::IN)];
-            while fds[0].revents().is_empty() {
-                let _ = poll(&mut fds, None);
-                calls.consume_raw();
-                used.store(scheduling::thread_cpu_time().as_nanos() as u64, Relaxed);
-            }
-        })?;
-        Ok(Self { stop, cpu_ns, thread: Some(thread) })
+        let shared = Arc::new(Shared { buffers, bpf, armer, stop, cpu_ns: AtomicU64::new(0) });
+        // libbpf makes one buffer for each CPU that is online, in order.
+        let spawn = |(buffer, cpu)| {
+            let shared = shared.clone();
+            thread::Builder::new()
+                .name("reflex".into())
+                .stack_size(STACK_BYTES)
+                .spawn(move || shared.serve(buffer, cpu))
+        };
+        let threads = scheduling::online_cpus()?.into_iter().enumerate().map(spawn).collect::<io::Result<_>>()?;
+        Ok(Self { shared, threads })
     }
 
     pub fn cpu_time(&self) -> Duration {
-        Duration::from_nanos(self.cpu_ns.load(Relaxed))
+        Duration::from_nanos(self.shared.cpu_ns.load(Relaxed))
     }
 }
 
-impl Drop for Reflex {
+impl Shared {
+    fn serve(&self, buffer: usize, cpu: usize) {
+        let buffers = || self.buffers.lock().expect("panics abort");
+        let Ok(fd) = buffers().buffer_fd(buffer) else { return };
+        // SAFETY: the buffers keep their descriptors open for as long as `self` lives.
+        let fd = unsafe { BorrowedFd::borrow_raw(fd) };
+        scheduling::run_at_once();
+        if cpu < CpuSet::MAX_CPU {
+            let mut only = CpuSet::new();
+            only.set(cpu);
+            // Outside racewatch's cpuset this fails, and the thread works from another CPU.
+            let _ = sched_setaffinity(None, &only);
+        }
+        let mut fds = [PollFd::new(&self.stop, PollFlags::IN), PollFd::new(&fd, PollFlags::IN)];
+        let mut counted = scheduling::thread_cpu_time();
+        while fds.iter().all(|fd| !fd.revents().intersects(PollFlags::HUP | PollFlags::ERR))
+            && fds[0].revents().is_empty()
+        {
+            let _ = poll(&mut fds, None);
+            let _ = buffers().consume_buffer(buffer);
+            CALLS.take().into_iter().for_each(|(cpu, call)| self.answer(call, cpu));
+            let used = scheduling::thread_cpu_time();
+            self.cpu_ns.fetch_add((used - std::mem::replace(&mut counted, used)).as_nanos() as u64, Relaxed);
+        }
+    }
+
+    fn answer(&self, call: types::reflex, cpu: usize) {
+        let (id, mut armer) = (WatchId(call.watch_id), self.armer.lock().expect("panics abort"));
+        if call.address == 0 {
+            return armer.cut_off(id);
+        }
+        let vigil = armer.arm_late(id, Tid(call.tid as u32), Addr(call.address), sched_getcpu() == cpu);
+        drop(armer);
+        while vigil.as_ref().is_some_and(|vigil| vigil.goes_on(&self.bpf)) {
+            std::hint::spin_loop();
+        }
+    }
+}
+
+impl Drop for Reflexes {
     fn drop(&mut self) {
-        let _ = rustix::io::write(&self.stop, &1u64.to_ne_bytes());
-        self.thread.take().map(JoinHandle::join);
+        let _ = rustix::io::write(&self.shared.stop, &1u64.to_ne_bytes());
+        self.threads.drain(..).for_each(|thread| drop(thread.join()));
     }
 }

@@ -1,4 +1,4 @@
-//! Clocks, and the priorities of racewatch's own threads.
+//! Clocks, CPUs, and the priorities and limits of racewatch's own threads.
 
 use std::time::Duration;
 
@@ -42,4 +42,23 @@ pub fn is_ignored(signal: i32) -> bool {
         let mut action: libc::sigaction = std::mem::zeroed();
         libc::sigaction(signal, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
     }
+}
+
+pub(crate) fn online_cpus() -> std::io::Result<Vec<usize>> {
+    let list = std::fs::read_to_string("/sys/devices/system/cpu/online")?;
+    Ok(list.trim().split(',').filter_map(numbers_in).flatten().collect())
+}
+
+/// The kernel writes ranges as `4-7`, or as `4` alone.
+pub(crate) fn numbers_in(range: &str) -> Option<std::ops::RangeInclusive<usize>> {
+    let (low, high) = range.split_once('-').unwrap_or((range, range));
+    Some(low.parse().ok()?..=high.parse().ok()?)
+}
+
+/// Hosts with many CPUs, and targets with many processes, need more than the usual 1,024 descriptors.
+pub fn allow_all_descriptors() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let current = maximum.map(|most| most.min(crate::watchdog::DESCRIPTORS as u64));
+    let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
 }

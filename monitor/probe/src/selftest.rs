@@ -41,7 +41,8 @@ fn median_time(mut action: impl FnMut()) -> Duration {
 /// Watches `touch` in this thread. Returns how often it trapped, and how long a call took.
 fn trial(armer: &mut Armer, us: Thread, aim: Aim) -> Result<(u64, Duration), Error> {
     let probes = vec![Probe { aim, threads: vec![us], inherited: Vec::new() }];
-    let watch = Watch { id: WatchId(u64::MAX), probes, window: Duration::from_secs(60), traps: 2 * ROUNDS, holds: 0 };
+    let watch =
+        Watch { id: WatchId(u64::MAX), probes, window: Duration::from_secs(60), traps: 2 * ROUNDS, holds: 0, seeds: 0 };
     armer.arm(&watch, &|_, _| Some(0)).map_err(Error::doing("set a hardware watchpoint"))?;
     let time = median_time(black_box(touch));
     let usage = armer.disarm(watch.id);

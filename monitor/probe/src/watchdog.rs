@@ -5,7 +5,7 @@
 //! job control does not stop it too, and dies with racewatch.
 
 use std::os::fd::RawFd;
-use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 use std::{io, ptr, thread};
 
@@ -16,9 +16,13 @@ use crate::perf;
 /// racewatch must beat more often than this. Its silence is noticed after at most twice as long.
 pub(crate) const PATIENCE: Duration = Duration::from_millis(400);
 
+/// racewatch lowers its limit to this many.
+pub(crate) const DESCRIPTORS: usize = 16_384;
+
 pub(crate) struct Pulse {
     beats: AtomicU64,
-    highest_descriptor: AtomicI32,
+    /// One bit for each descriptor that has ever been a breakpoint or a sampler.
+    covered: [AtomicU64; DESCRIPTORS / 64],
 }
 
 impl Pulse {
@@ -28,7 +32,7 @@ impl Pulse {
 
     /// To be called before the event is enabled.
     pub fn cover(&self, descriptor: RawFd) {
-        self.highest_descriptor.fetch_max(descriptor, Relaxed);
+        self.covered[descriptor as usize / 64].fetch_or(1 << (descriptor % 64), Relaxed);
     }
 }
 
@@ -64,7 +68,8 @@ fn guard(parent: Pid, pulse: &Pulse) -> ! {
     while process::getppid() == Some(parent) {
         let beats = pulse.beats.load(Relaxed);
         if beats == last {
-            (0..=pulse.highest_descriptor.load(Relaxed)).for_each(perf::disable);
+            let is_covered = |&fd: &usize| pulse.covered[fd / 64].load(Relaxed) >> (fd % 64) & 1 == 1;
+            (0..DESCRIPTORS).filter(is_covered).for_each(|fd| perf::disable(fd as RawFd));
         }
         last = beats;
         thread::sleep(PATIENCE);

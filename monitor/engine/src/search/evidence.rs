@@ -5,17 +5,16 @@ use std::time::Duration;
 use racewatch_model::report::Verdict;
 use racewatch_model::{AccessId, Bytes, Form, Location, Memory, Pid, Sighting, Site, Thread, WatchId};
 
+use super::outcome::AWAITING_VERDICT;
 use super::{Search, Trap};
 use crate::candidate::{FOLLOW_UPS, Subject};
 use crate::ledger::Judgement;
 
-/// A verdict takes a moment, and the pair is not held again meanwhile.
-const AWAITING_VERDICT: Duration = Duration::from_secs(2);
-
 impl Search {
     pub(super) fn foreseen(&mut self, now: Duration, thread: Thread, sightings: &[Sighting]) {
         self.threads.explored(thread, now);
-        let known = self.sites.len();
+        let is_new = |sighting: &Sighting| sighting.odds > 0.2 && self.sites.get(sighting.access.id()).is_none();
+        self.novelty += 0.15 * (f64::from(sightings.iter().any(is_new)) - self.novelty);
         let straight_load =
             |sighting: &Sighting| sighting.source.filter(|source| source.straight).map(|it| it.load.id());
         let absorbed: Vec<_> = sightings.iter().filter_map(straight_load).collect();
@@ -27,7 +26,6 @@ impl Search {
                 self.sighted(thread, sighting, true);
             }
         }
-        self.novelty += 0.15 * (f64::from(self.sites.len() > known) - self.novelty);
     }
 
     pub(super) fn sighted(&mut self, thread: Thread, sighting: &Sighting, foreseen: bool) {
@@ -50,15 +48,19 @@ impl Search {
             }
         }
         if sighting.access.writes() && !is_atomic {
-            self.queue.update(Subject::Pair(id, id), thread.pid, &self.sites, |_| {});
+            self.queue.update(Subject::Pair(id, id), thread.pid, &self.sites, |candidate| {
+                candidate.bytes = candidate.bytes.or(sighting.bytes.filter(|_| is_shared));
+            });
         }
     }
 
     pub(super) fn changed(&mut self, pid: Pid, bytes: Bytes, in_runtime: bool) {
-        if self.threads.is_concurrent(pid) && !self.sites.has_writer(bytes.location) {
+        if self.threads.is_concurrent(pid) && !self.sites.has_live_writer(bytes.location) {
+            let readers = self.sites.unlocked_readers(bytes.location);
             let word = Location { offset: bytes.location.offset & !3, ..bytes.location };
             self.queue.update(Subject::Word(word), pid, &self.sites, |candidate| {
                 candidate.bytes = Some(bytes);
+                candidate.bare = readers;
                 candidate.boost = if in_runtime { 0.05 } else { 1.0 };
             });
         }
@@ -92,9 +94,10 @@ impl Search {
     }
 
     pub(super) fn judged(&mut self, now: Duration, Judgement { pid, accesses, verdict, conclusive }: Judgement) {
-        for id in accesses.into_iter().filter(|_| conclusive && verdict != Verdict::Suspected) {
+        for id in accesses {
             if let Some(site) = self.sites.get_mut(id).filter(|site| !site.in_runtime) {
-                site.settled = true;
+                site.settled |= conclusive && verdict != Verdict::Suspected;
+                site.reported |= conclusive;
             }
         }
         let [a, b] = accesses;
@@ -109,10 +112,5 @@ impl Search {
         if let Some(ticket) = ticket.filter(|&ticket| !self.queue.is_taken(ticket)) {
             self.queue.rest(ticket, now + self.queue.get(ticket).rest(&self.sites));
         }
-    }
-
-    pub(super) fn rest_after_watch(&self, ticket: crate::queue::Ticket, collided: bool) -> Duration {
-        let candidate = self.queue.get(ticket);
-        if collided && candidate.verdict.is_none() { AWAITING_VERDICT } else { candidate.rest(&self.sites) }
     }
 }

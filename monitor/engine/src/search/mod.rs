@@ -6,17 +6,18 @@
 
 mod evidence;
 mod focus;
+mod outcome;
 mod schedule;
 
 use std::time::Duration;
 
 use racewatch_model::report::Coverage;
 use racewatch_model::{
-    AccessId, Aim, Bytes, Form, Location, Pid, Prices, Sighting, Site, Thread, ThreadCounters, Usage, Watch, WatchId,
+    AccessId, Aim, Bytes, Location, Pid, Prices, Sighting, Site, Thread, ThreadCounters, Usage, Watch, WatchId,
 };
 
 pub use self::focus::Focus;
-use self::schedule::Running;
+use self::outcome::Running;
 use crate::budget::{Account, Budget, Cost, Share};
 use crate::ledger::Judgement;
 use crate::queue::Queue;
@@ -154,7 +155,7 @@ impl Search {
     pub fn observe(&mut self, now: Duration, observation: Observation) {
         match observation {
             Observation::Threads { counters, watched, cpu } => {
-                self.threads.update(now, counters);
+                self.threads.update(now, counters, &mut self.rng);
                 self.earn(watched, cpu);
             }
             Observation::Foreseen { thread, sightings } => self.foreseen(now, thread, sightings),
@@ -185,7 +186,7 @@ impl Search {
 
     /// Whether a locked instruction has been seen to change the byte at `location`.
     pub fn is_locked_word(&self, location: Location) -> bool {
-        self.sites.accesses_to(location).any(|access| access.form == Form::Atomic)
+        self.sites.has_atomic_writer(location)
     }
 
     pub fn running(&self) -> Vec<WatchId> {

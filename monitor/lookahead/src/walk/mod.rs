@@ -66,6 +66,8 @@ struct Frame {
     deadline: u32,
     /// When a branch of this frame last went a way that it might not have.
     last_doubt: Option<u32>,
+    /// How likely a real thread is to get where this frame has got.
+    odds: f32,
 }
 
 pub(crate) struct Walk<'a> {
@@ -99,7 +101,7 @@ impl<'a> Walk<'a> {
             ip: snapshot.registers.ip,
             returned: false,
             trace: Trace::new(),
-            frames: Vec::new(),
+            frames: vec![Frame { caller: None, serial: 0, deadline: 0, last_doubt: None, odds: 1.0 }],
             steps: 0,
             time: 0,
             unwinds: 0,
@@ -118,15 +120,15 @@ impl<'a> Walk<'a> {
     }
 
     pub fn run(&mut self, steps: u32) {
-        self.frames.push(Frame { caller: None, serial: 0, deadline: steps, last_doubt: None });
-        if self.manner == Manner::Exploring && self.knowledge.rng.f32() < START_FURTHER_OUT {
-            self.start_further_out();
-        }
+        self.frames.iter_mut().for_each(|frame| frame.deadline = steps);
         while self.steps < steps && self.advance().is_some() {}
     }
 
     /// Gives up a random number of the frames that the thread is in, but never the outermost ones.
-    fn start_further_out(&mut self) {
+    pub fn maybe_start_further_out(&mut self) {
+        if self.knowledge.rng.f32() >= START_FURTHER_OUT {
+            return;
+        }
         let (space, memory) = (self.view.space, &mut self.cpu.memory);
         let start = self.cpu.general.map(|value| value.bits);
         let mut registers = racewatch_model::Registers { general: start, ip: self.ip, ..Default::default() };
@@ -252,8 +254,30 @@ impl<'a> Walk<'a> {
         if taken != natural || !trusted {
             self.doubt();
         }
+        self.frames.last_mut()?.odds *= match condition.trust {
+            _ if visits > self.rounds => 1.0,
+            Trust::Guessed if visits > 1 => 1.0,
+            Trust::Guessed => {
+                if taken == natural {
+                    0.85
+                } else {
+                    0.6
+                }
+            }
+            _ => {
+                if taken == natural {
+                    1.0
+                } else {
+                    0.1
+                }
+            }
+        };
         self.ip = if taken { target } else { next };
         Some(())
+    }
+
+    fn odds(&self) -> f32 {
+        self.frames.last().map_or(1.0, |frame| frame.odds)
     }
 
     fn doubt(&mut self) {
@@ -279,7 +303,13 @@ impl<'a> Walk<'a> {
         // A callee may use most of what is left, but not all, so that the run always gets past the call.
         let left = self.frames.last().map_or(0, |frame| frame.deadline.saturating_sub(self.steps));
         let deadline = self.steps + (left * 2 / 3).max(30);
-        self.frames.push(Frame { caller: Some(caller), serial: self.steps, deadline, last_doubt: None });
+        self.frames.push(Frame {
+            caller: Some(caller),
+            serial: self.steps,
+            deadline,
+            last_doubt: None,
+            odds: self.odds(),
+        });
         self.cpu.push(Value::sure(return_to));
     }
 
@@ -287,7 +317,13 @@ impl<'a> Walk<'a> {
     fn pop_frame(&mut self) -> Option<Frame> {
         let frame = self.frames.pop()?;
         if frame.caller.is_none() {
-            self.frames.push(Frame { caller: None, serial: self.steps, deadline: frame.deadline, last_doubt: None });
+            self.frames.push(Frame {
+                caller: None,
+                serial: self.steps,
+                deadline: frame.deadline,
+                last_doubt: None,
+                odds: frame.odds.sqrt(),
+            });
         }
         self.returned = true;
         Some(frame)

@@ -51,6 +51,7 @@ impl Walk<'_> {
         });
         let step = self.trace.record(access, bytes, source, self.time, self.cpu.memory.stores);
         self.trace.steps[step].completes = completes;
+        self.trace.steps[step].sighting.odds = self.odds();
         step
     }
 
@@ -95,7 +96,8 @@ impl Walk<'_> {
             let kind = self.cpu.memory.kind(address);
             if matches!(kind, Kind::Shared | Kind::Wild) && self.trace.wants(access.id()) {
                 let bytes = self.bytes(kind, address, access.operand.size(&registers).max(1));
-                self.trace.record(access, bytes, None, self.time, self.cpu.memory.stores);
+                let step = self.trace.record(access, bytes, None, self.time, self.cpu.memory.stores);
+                self.trace.steps[step].sighting.odds = self.odds();
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use racewatch_code::scan;
 use racewatch_engine::Observation;
-use racewatch_lookahead::{Loaded, access};
+use racewatch_lookahead::{Loaded, Place, access};
 use racewatch_model::report::Action;
 use racewatch_model::{Addr, Pid, Sighting, Site, Snapshot, Thread};
 
@@ -13,12 +13,12 @@ const FUNCTIONS_AT_ONCE: usize = 3;
 const LARGEST_SCOUTED_FUNCTION: u64 = 4096;
 
 impl Session {
-    pub(super) fn look_ahead(&mut self, snapshot: &Snapshot) {
+    pub(super) fn look_ahead(&mut self, snapshot: &Snapshot, place: Place) {
         let Some(target) = self.targets.get(snapshot.thread.pid) else { return };
         if !self.tally.sample(&target.space, snapshot) {
             return;
         }
-        let sightings = self.lookahead.explore(target.view(), snapshot);
+        let sightings = self.lookahead.explore(target.view(), snapshot, place);
         sightings.iter().for_each(|sighting| self.tally.ran_in(sighting.access.site.module));
         self.observe(Observation::Foreseen { thread: snapshot.thread, sightings: &sightings });
     }
@@ -28,13 +28,10 @@ impl Session {
         let states = self.targets.get(thread.pid).map_or(&[][..], |target| &target.states);
         if let Some(state) = states.iter().find(|state| state.counters.thread == thread) {
             let registers = state.registers;
-            self.look_ahead(&Snapshot {
-                thread,
-                name: String::new(),
-                registers,
-                stack_start: Addr(0),
-                stack: Vec::new(),
-            });
+            self.look_ahead(
+                &Snapshot { thread, name: String::new(), registers, stack_start: Addr(0), stack: Vec::new() },
+                Place::Random,
+            );
         }
     }
 

@@ -23,7 +23,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use racewatch_engine::{Command, Ledger, Observation, Search, Share};
-use racewatch_lookahead::Lookahead;
+use racewatch_lookahead::{Lookahead, Place};
 use racewatch_model::report::Finding;
 use racewatch_model::{Pid, WatchId};
 use racewatch_probe::{Error, Kernel, Process, Record, descendants, pmu, scheduling};
@@ -90,6 +90,8 @@ pub struct Session {
 
 impl Session {
     pub fn start(mut kernel: Kernel, root: Process, settings: Settings, signals: Signals) -> Result<Self> {
+        // Only now, so that a command that racewatch has started keeps the limit that the user set.
+        scheduling::allow_all_descriptors();
         let mut rng = fastrand::Rng::new();
         let has_pmu = pmu::discover(Path::new(pmu::DEVICES)).is_some_and(|source| kernel.open_pmu(&source));
         let mut targets = Targets::default();
@@ -246,7 +248,7 @@ impl Session {
         for record in self.kernel.records() {
             match record {
                 Record::Hit(hit) => self.trapped(hit),
-                Record::Sample(snapshot) => self.exploring(|session| session.look_ahead(&snapshot)),
+                Record::Sample(snapshot) => self.exploring(|session| session.look_ahead(&snapshot, Place::Random)),
                 Record::Precise { thread, ip, address } => {
                     self.exploring(|session| session.precise_sample(thread, ip, address))
                 }

@@ -1,7 +1,7 @@
 //! Makes sense of traps: which access each was, what it says about its site, and which two form a collision.
 
 use racewatch_engine::{Observation, Trap};
-use racewatch_lookahead::{Known, Loaded, access};
+use racewatch_lookahead::{Known, Loaded, Place, access};
 use racewatch_model::report::Action;
 use racewatch_model::{Aim, Reg, Sighting, Site, WatchId};
 use racewatch_probe::Hit;
@@ -36,12 +36,13 @@ impl Traps {
 
 impl Session {
     pub(super) fn trapped(&mut self, hit: Hit) {
+        if let Some(seed) = hit.snapshot.as_ref().filter(|_| hit.collision.is_none() && !hit.overtaken) {
+            self.exploring(|session| session.look_ahead(seed, Place::Chosen));
+        }
         let target = self.targets.get(hit.thread.pid).filter(|target| target.exec_id == hit.exec_id);
         let (Some(target), Some(aim)) = (target, self.search.aim(hit.watch, hit.probe)) else { return };
         let sighting = match aim {
-            Aim::Scout(_) => {
-                return hit.snapshot.iter().for_each(|snapshot| self.exploring(|session| session.look_ahead(snapshot)));
-            }
+            Aim::Scout(_) => return,
             Aim::Site { approach, .. } | Aim::Herald(approach) => Some(Sighting::bare(approach.access, None)),
             Aim::Echo(access) => Some(Sighting::bare(access, None)),
             Aim::Data { .. } | Aim::Late { .. } => {

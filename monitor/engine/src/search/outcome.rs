@@ -1,0 +1,173 @@
+//! What a finished watch has cost, and what it has shown about its candidate and its sites.
+
+use std::time::Duration;
+
+use racewatch_model::{AccessId, Aim, SLOTS, Usage, Watch, WatchId};
+
+use super::{Search, Trap};
+use crate::aim::Way;
+use crate::budget::Cost;
+use crate::candidate::{Subject, Traffic};
+use crate::queue::Ticket;
+
+/// A watch that has run out of traps this soon was on a hot site.
+const HOT: Duration = Duration::from_millis(2);
+/// A verdict takes a moment, and the pair is not held again meanwhile.
+pub(super) const AWAITING_VERDICT: Duration = Duration::from_secs(2);
+
+pub(super) struct Running {
+    pub watch: Watch,
+    pub ticket: Ticket,
+    pub way: Way,
+    pub price: f64,
+    pub weight: f32,
+    pub began: Duration,
+    pub ending: bool,
+    pub traps: Vec<Trap>,
+    pub collided: Option<Subject>,
+}
+
+impl Running {
+    pub fn watches_data(&self) -> bool {
+        self.watch.probes.iter().any(|probe| matches!(probe.aim, Aim::Data { .. }))
+    }
+
+    /// How many times a thread came to bytes that another had just touched, one of the two writing.
+    fn near_misses(&self) -> usize {
+        let conflict = |a: &Trap, b: &Trap| {
+            let overlap = a.sighting.bytes.zip(b.sighting.bytes).and_then(|(a, b)| a.overlap(&b));
+            a.thread != b.thread && overlap.is_some() && (a.sighting.access.writes() || b.sighting.access.writes())
+        };
+        (1..self.traps.len())
+            .filter(|&n| self.traps[..n].iter().any(|earlier| conflict(earlier, &self.traps[n])))
+            .count()
+    }
+
+    fn hits_of(&self, id: AccessId) -> usize {
+        self.traps.iter().filter(|trap| trap.sighting.access.id() == id).count()
+    }
+
+    /// A watch that ran out of something was over at its last trap, however late it was taken down.
+    fn lasted(&self, usage: &Usage) -> Duration {
+        let ran_out = usage.traps >= self.watch.traps.into() || usage.holds >= self.watch.holds.max(1).into();
+        let last_trap = self.traps.last().filter(|_| ran_out || self.collided.is_some());
+        let lasted =
+            last_trap.map_or(usage.armed_for.min(self.watch.window), |trap| trap.time.saturating_sub(self.began));
+        lasted.max(usage.held).max(Duration::from_micros(10))
+    }
+
+    /// The sites whose rate the watch has measured.
+    fn measured(&self, subject: Subject) -> Vec<AccessId> {
+        let probed = self.watch.probes.iter().filter_map(|probe| match probe.aim {
+            Aim::Site { approach, .. } | Aim::Herald(approach) => Some(approach.access.id()),
+            _ => None,
+        });
+        let found = self.traps.first().filter(|_| matches!(subject, Subject::Word(_)));
+        probed.chain(found.map(|trap| trap.sighting.access.id())).collect()
+    }
+}
+
+impl Search {
+    pub(super) fn disarmed(&mut self, now: Duration, watch: WatchId, usage: Usage) {
+        let Some(position) = self.running.iter().position(|running| running.watch.id == watch) else { return };
+        let running = self.running.swap_remove(position);
+        self.pay_for_armed_time(now);
+        self.price_armed_time();
+        self.next_start = now;
+        let cost = self.settle(&running, usage);
+        self.queue.spent(running.weight, cost);
+        self.queue.get_mut(running.ticket).spent += cost as f32;
+        self.learn_from(&running, usage);
+
+        let candidate = self.queue.get(running.ticket);
+        let (Running { way, weight, .. }, Usage { armed, traps, holds, .. }) = (&running, usage);
+        tracing::debug!(
+            "{now:.3?} {way:?} {} weight {weight:.1} window {:.1?} armed {armed} traps {traps} holds {holds} cost {:.0}µs {:?} futility {:.1}{}",
+            candidate.subject,
+            running.watch.window,
+            cost * 1e6,
+            candidate.traffic,
+            candidate.futility,
+            if running.collided.is_some() { " COLLIDED" } else { "" },
+        );
+        let awaits_verdict = running.collided == Some(candidate.subject) && candidate.verdict.is_none();
+        self.queue
+            .rest(running.ticket, now + if awaits_verdict { AWAITING_VERDICT } else { candidate.rest(&self.sites) });
+    }
+
+    fn learn_from(&mut self, running: &Running, usage: Usage) {
+        let (lasted, near_misses) = (running.lasted(&usage), running.near_misses());
+        let candidate = self.queue.get_mut(running.ticket);
+        for id in running.measured(candidate.subject) {
+            // A herald and its echo are two traps for one access.
+            let hits = running.hits_of(id).div_ceil(if running.way == Way::FromRareSide { 2 } else { 1 });
+            self.sites.get_mut(id).into_iter().for_each(|site| site.measured(hits, lasted));
+        }
+        self.totals.tested += u64::from(candidate.tries == 0);
+        candidate.tries += 1;
+        candidate.hot = usage.traps >= running.watch.traps.into() && lasted < HOT;
+        candidate.follow_ups = candidate.follow_ups.saturating_sub(1);
+
+        let is_pair = matches!(candidate.subject, Subject::Pair(..));
+        let was_hit =
+            running.traps.len() > usize::from(running.way == Way::Survey && is_pair) || !is_pair && usage.traps > 0;
+        if matches!(running.way, Way::Survey | Way::ByAddress) {
+            candidate.silences =
+                if was_hit { candidate.silences.saturating_sub(candidate.hot.into()) } else { candidate.silences + 1 };
+            candidate.surveyed = Some(candidate.tries).filter(|_| was_hit).or(candidate.surveyed);
+        }
+        if let (Way::BySite, Subject::Pair(a, b)) = (running.way, candidate.subject) {
+            candidate.traffic = match () {
+                _ if a == b && running.collided.is_none() && running.traps.iter().any(|trap| trap.overtaken) => {
+                    Traffic::Overtaken
+                }
+                _ if near_misses > 0 => Traffic::Shared,
+                _ if running.hits_of(a).min(running.hits_of(b)) >= if a == b { 4 } else { 2 } => Traffic::Scattered,
+                _ => candidate.traffic,
+            };
+        }
+
+        // With little load a scheduler keeps the threads on one CPU, where a hold stops the partner too.
+        let parallel = (self.threads.load_of(candidate.pid) - 0.8).clamp(0.1, 1.0);
+        let expected = (near_misses as f64 * usage.held.div_duration_f64(lasted)).min(usage.holds as f64) * parallel;
+        candidate.futility += match running.way {
+            _ if running.collided == Some(candidate.subject) => -candidate.futility,
+            _ if running.collided.is_some() => 1.0,
+            _ if !is_pair => {
+                if was_hit {
+                    10.0
+                } else {
+                    0.2
+                }
+            }
+            _ if !was_hit => 0.0,
+            Way::FromRareSide if candidate.bytes.is_some_and(|bytes| bytes.global) => 0.2 * usage.holds as f32,
+            _ if near_misses > 0 && usage.holds > 0 => expected as f32,
+            _ if candidate.is_bare() => 0.01,
+            _ => 0.25,
+        };
+    }
+
+    /// Charges for a watch. Returns its cost to its candidate, in which the debug registers' time counts too.
+    fn settle(&mut self, running: &Running, usage: Usage) -> f64 {
+        let armed_for = usage.armed_for.as_secs_f64();
+        let costs = [
+            (Cost::Traps, usage.traps as f64 * self.prices.trap.as_secs_f64()),
+            (Cost::Holds, usage.held.as_secs_f64()),
+            (Cost::Arming, usage.arming.as_secs_f64()),
+        ];
+        costs.iter().for_each(|&(cost, seconds)| self.budget.charge(cost, seconds));
+        if running.watches_data() {
+            let memory = (-armed_for / 2.0).exp();
+            self.slow_copies = (self.slow_copies.0 * memory, self.slow_copies.1 * memory + armed_for);
+        }
+        let probes = running.watch.probes.len();
+        self.totals.watches += if usage.armed > 0 { probes as u64 } else { 0 };
+        self.totals.traps += usage.traps;
+        self.totals.holds += usage.holds;
+        self.totals.refused += u64::from(usage.refused);
+        let opening = f64::from(usage.armed + 8) * self.prices.inherit.as_secs_f64();
+        let registers = armed_for * probes as f64 / SLOTS as f64 * self.budget.rate() / 4.0;
+        costs.iter().map(|(_, seconds)| seconds).sum::<f64>() + running.price * armed_for + opening + registers
+    }
+}
