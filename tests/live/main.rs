@@ -1,1 +1,11 @@
+//! racewatch against the real kernel and real processes, each started by its test. They need root: `make test`.
 
+mod blind;
+mod cost;
+mod errors;
+mod finding;
+mod following;
+mod harm;
+mod kernel;
+mod narrowing;
+mod support;

@@ -62,12 +62,12 @@ impl Budget {
         self.rate() * SAVINGS
     }
 
-    /// The targets used `cpu` while `wall` passed. Returns the income.
-    pub fn earn(&mut self, wall: Duration, cpu: Duration) -> f64 {
+    /// The targets used `cpu` while `wall` passed. Returns the income, of which `effort` is the part that is drawn.
+    pub fn earn(&mut self, wall: Duration, cpu: Duration, effort: f64) -> f64 {
         // The advance is paid back out of the first seconds' income.
         let allowed = |basis: Duration| basis.max((basis + AVERAGING) / 2).as_secs_f64() * self.share.0 * PLANNED;
         let basis = self.basis + wall.max(cpu);
-        let income = allowed(basis) - allowed(self.basis);
+        let income = (allowed(basis) - allowed(self.basis)) * effort;
         self.basis = basis;
         if !wall.is_zero() {
             self.cores = cpu.div_duration_f64(wall).max(1.0);
@@ -109,7 +109,7 @@ mod tests {
             let mut budget = Budget::new(Share(0.002 + rng.f64() / 20.0));
             for _ in 0..200 {
                 let wall = Duration::from_millis(rng.u64(0..300));
-                budget.earn(wall, wall.mul_f64(rng.f64() * 8.0));
+                budget.earn(wall, wall.mul_f64(rng.f64() * 8.0), 1.0);
                 while budget.account.balance > 0.0 {
                     budget.charge(Cost::Holds, rng.f64() * 0.001);
                 }
@@ -123,7 +123,7 @@ mod tests {
         let mut budget = Budget::new(Share(0.01));
         budget.charge(Cost::Traps, budget.account.balance);
         for _ in 0..36_000 {
-            budget.earn(Duration::from_millis(100), Duration::ZERO);
+            budget.earn(Duration::from_millis(100), Duration::ZERO, 1.0);
         }
         assert!((0.005..=0.01).contains(&budget.account.balance), "{budget:?}");
     }

@@ -115,6 +115,8 @@ pub struct Search {
     next_sample: Duration,
     next_survey: Duration,
     next_sleeper: Duration,
+    /// Starting a watch was put off until the commands before it have been obeyed.
+    has_more: bool,
     totals: Totals,
 }
 
@@ -148,6 +150,7 @@ impl Search {
             next_sample: Duration::ZERO,
             next_survey: Duration::ZERO,
             next_sleeper: Duration::ZERO,
+            has_more: false,
             totals: Totals::default(),
         }
     }

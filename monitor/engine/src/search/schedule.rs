@@ -17,6 +17,7 @@ use crate::queue::Ticket;
 /// The share of the budget that finds candidates, while look-aheads find new sites and once they no longer do.
 pub(super) const MOST_EXPLORING: f64 = 0.45;
 const LEAST_EXPLORING: f64 = 0.12;
+const LEAST_EFFORT: f64 = 0.55;
 const MAX_RUNNING: usize = 8;
 /// Watches start this far apart, so that two hot ones do not hold each other's partners.
 const STAGGER: Duration = Duration::from_micros(1500);
@@ -41,7 +42,10 @@ impl Running {
 impl Search {
     pub(super) fn earn(&mut self, watched: Duration, cpu: Duration) {
         self.price_armed_time();
-        let income = self.budget.earn(watched, cpu);
+        // Where only long shots are left, the budget is a limit and no goal.
+        let has_leads = self.queue.strong_ready() > 0 || self.running.iter().any(|running| running.weight >= STRONG);
+        let effort = if has_leads { 1.0 } else { LEAST_EFFORT + (1.0 - LEAST_EFFORT) * (2.0 * self.novelty).min(1.0) };
+        let income = self.budget.earn(watched, cpu, effort);
         // More candidates are of little use while good ones still wait for their turn.
         let appetite = (4.0 * self.novelty).min(1.0) / (1.0 + self.queue.strong_ready() as f64 / 8.0);
         let share = LEAST_EXPLORING + (MOST_EXPLORING - LEAST_EXPLORING) * appetite;
@@ -52,6 +56,7 @@ impl Search {
     /// on a small machine the CPU that it frees is the one on which a partner can come by.
     pub fn commands(&mut self, now: Duration) -> Vec<Command> {
         self.pay_for_armed_time(now);
+        self.has_more = false;
         let mut commands = Vec::new();
         // Slower string copies are charged as they happen, and can run the account far into debt.
         let is_broke = self.budget.account.balance < -self.budget.savings_limit() / 2.0;
@@ -64,7 +69,7 @@ impl Search {
             if commands.iter().all(|command| matches!(command, Command::Sample(_))) {
                 commands.extend(self.start(now));
             } else {
-                self.next_start = self.next_start.max(now + Duration::from_nanos(1));
+                self.has_more = true;
             }
         }
         commands
@@ -77,7 +82,7 @@ impl Search {
             .into_iter()
             .flatten()
             .filter(|&at| solvent && at > now && at < now + SHORT_REST);
-        self.running.iter().map(Running::deadline).chain(starts).min()
+        self.running.iter().map(Running::deadline).chain(starts).chain(self.has_more.then_some(now)).min()
     }
 
     fn explore(&mut self, now: Duration, commands: &mut Vec<Command>) {
@@ -115,6 +120,7 @@ impl Search {
             let least = self.running.iter_mut().min_by(|a, b| a.weight.total_cmp(&b.weight))?;
             let yields = !least.ending && 8.0 * least.weight < weight;
             least.ending |= yields;
+            self.has_more = yields;
             return yields.then_some(Command::Disarm(least.watch.id));
         }
         let Plan { way, watch, price } = plan;

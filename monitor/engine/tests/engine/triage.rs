@@ -1,0 +1,115 @@
+use racewatch_engine::triage::{Code, Conduct, Declared, Evidence, Side, Validation, Written, rule};
+use racewatch_model::Form;
+use racewatch_model::report::Action::{self, Read, Write};
+use racewatch_model::report::Kind;
+use racewatch_model::report::Verdict::{self, Benign, Confirmed, Suspected};
+
+const PLAIN: Declared = Declared::Plain { bit_field: false, several: false };
+
+pub fn side(address: u64, action: Action) -> Side {
+    let access = crate::access(address, action, Form::Plain);
+    Side { access, size: 8, code: Code::Program, written: Written::Unknown, validation: Validation::None }
+}
+
+/// A plain store against a plain `other`, of a plain type, as atomic built-ins would also give.
+fn evidence(other: Action, change: impl FnOnce(&mut Evidence)) -> Evidence {
+    let sides = [side(0x10, Write), side(0x20, other)];
+    let mut evidence =
+        Evidence { sides, declared: PLAIN, conduct: Default::default(), varies: true, synchronises: false };
+    change(&mut evidence);
+    evidence
+}
+
+fn verdict(other: Action, change: impl FnOnce(&mut Evidence)) -> Verdict {
+    rule(&evidence(other, change)).verdict
+}
+
+const UPDATES: Conduct = Conduct { updates: true, loses_updates: false, repeats: 0, changes: false };
+const LOSES: Conduct = Conduct { loses_updates: true, ..UPDATES };
+
+#[test]
+fn a_plain_type_alone_proves_nothing() {
+    assert_eq!(verdict(Read, |_| {}), Suspected);
+    assert_eq!(verdict(Write, |_| {}), Suspected);
+}
+
+#[test]
+fn an_update_is_confirmed_only_once_it_was_overtaken_by_a_write() {
+    let pending = rule(&evidence(Write, |it| it.conduct[0] = UPDATES));
+    assert_eq!((pending.verdict, pending.conclusive), (Suspected, false));
+    assert_eq!(verdict(Write, |it| it.conduct[0] = LOSES), Confirmed);
+    assert_eq!(verdict(Write, |it| (it.conduct[0], it.sides[1].access.form) = (LOSES, Form::Atomic)), Confirmed);
+    assert_eq!(verdict(Read, |it| it.conduct[0] = LOSES), Suspected);
+}
+
+#[test]
+fn a_lost_update_on_an_atomic_is_no_data_race() {
+    let ruling = rule(&evidence(Write, |it| (it.conduct[0], it.declared) = (LOSES, Declared::Synchronisation)));
+    assert_eq!((ruling.kind, ruling.verdict), (Kind::AtomicityViolation, Suspected));
+}
+
+#[test]
+fn a_copy_is_confirmed_unless_the_reader_may_validate() {
+    let copy = |validation| verdict(Read, |it| (it.sides[0].code, it.sides[1].validation) = (Code::Copy, validation));
+    assert_eq!([Validation::None, Validation::Possible, Validation::Prompt].map(copy), [Confirmed, Suspected, Benign]);
+    assert_eq!(verdict(Write, |it| (it.sides[0].code, it.varies) = (Code::Copy, false)), Suspected);
+}
+
+#[test]
+fn a_wide_load_may_be_a_search_but_a_wide_store_is_no_atomic() {
+    assert_eq!(verdict(Read, |it| it.sides[1].size = 32), Suspected);
+    assert_eq!(verdict(Read, |it| it.sides[0].size = 16), Suspected);
+    assert_eq!(verdict(Read, |it| it.sides[0].size = 32), Confirmed);
+    assert_eq!(verdict(Read, |it| it.sides[1].code = Code::Scan), Benign);
+}
+
+#[test]
+fn the_language_or_the_source_can_rule_an_atomic_out() {
+    for written in [Written::InGo, Written::InRust, Written::AsPlain] {
+        assert_eq!(verdict(Read, |it| it.sides[0].written = written), Confirmed);
+    }
+    assert_eq!(verdict(Read, |it| it.sides[1].written = Written::InGo), Suspected);
+    assert_eq!(
+        verdict(Read, |it| (it.sides[0].written, it.declared) = (Written::AsPlain, Declared::Volatile)),
+        Suspected
+    );
+    assert_eq!(
+        verdict(Read, |it| (it.sides[0].written, it.declared) = (Written::InRust, Declared::Unknown)),
+        Suspected
+    );
+}
+
+#[test]
+fn a_store_is_redundant_only_if_the_bytes_never_differ() {
+    let repeats = Conduct { repeats: 3, ..Conduct::default() };
+    assert_eq!(verdict(Read, |it| (it.conduct[0], it.varies) = (repeats, false)), Benign);
+    assert_eq!(verdict(Read, |it| it.conduct[0] = repeats), Suspected);
+    assert_eq!(verdict(Write, |it| (it.conduct[0], it.varies) = (repeats, false)), Suspected);
+}
+
+#[test]
+fn nothing_that_synchronises_pages_without_a_lost_update() {
+    let mut rng = fastrand::Rng::with_seed(4);
+    for _ in 0..20_000 {
+        let evidence = evidence(if rng.bool() { Read } else { Write }, |it| {
+            for (side, conduct) in it.sides.iter_mut().zip(&mut it.conduct) {
+                side.size = rng.choice([1, 8, 16, 64]).unwrap();
+                side.code = rng.choice([Code::Program, Code::Copy, Code::Scan, Code::Unsafe, Code::Runtime]).unwrap();
+                side.written =
+                    rng.choice([Written::InGo, Written::InRust, Written::AsPlain, Written::Unknown]).unwrap();
+                conduct.updates = rng.bool();
+            }
+            it.declared = Declared::Plain { bit_field: rng.bool(), several: rng.bool() };
+            let side = &mut it.sides[rng.usize(..2)];
+            match rng.u8(..6) {
+                0 => it.declared = Declared::Synchronisation,
+                1 => it.synchronises = true,
+                2 => side.written = Written::AsAtomic,
+                3 => side.access.form = Form::Atomic,
+                4 => side.validation = Validation::Possible,
+                _ => side.code = Code::Runtime,
+            }
+        });
+        assert_ne!(rule(&evidence).verdict, Confirmed, "{evidence:?}");
+    }
+}

@@ -1,0 +1,5 @@
+//! Looking ahead through real compiler output, with the file's own data standing in for a live process.
+
+mod accesses;
+mod semantics;
+mod support;
