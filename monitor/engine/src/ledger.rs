@@ -31,8 +31,7 @@ pub struct Witnessed {
 pub struct Judgement {
     pub pid: Pid,
     pub accesses: [AccessId; 2],
-    pub verdict: Verdict,
-    pub conclusive: bool,
+    pub ruling: Ruling,
 }
 
 #[derive(Default)]
@@ -125,12 +124,7 @@ impl<K: Eq + std::hash::Hash> Ledger<K> {
                 synchronises: entry.location.is_some_and(|location| self.synchronising.contains(&location)),
             });
             if ruling.replace(new) != Some(new) {
-                judgements.push(Judgement {
-                    pid: witnessed.pid,
-                    accesses,
-                    verdict: new.verdict,
-                    conclusive: new.conclusive,
-                });
+                judgements.push(Judgement { pid: witnessed.pid, accesses, ruling: new });
             }
         }
         judgements

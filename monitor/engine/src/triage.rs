@@ -101,6 +101,8 @@ pub struct Ruling {
     pub reason: &'static str,
     /// No further holds at these sites are likely to change it.
     pub conclusive: bool,
+    /// It rests on what the variable is, and so holds for the sites' other partners too.
+    pub is_general: bool,
 }
 
 /// So many redundant stores, with no other, are taken to mean that a site always stores the same.
@@ -120,6 +122,9 @@ pub fn rule(evidence: &Evidence) -> Ruling {
         verdict,
         reason,
         conclusive: verdict == Verdict::Confirmed || !(may_lose_updates || may_be_redundant),
+        is_general: verdict != Verdict::Benign
+            || evidence.declared == Declared::Synchronisation
+            || evidence.synchronises,
     }
 }
 

@@ -74,7 +74,8 @@ impl Locator {
     /// The module itself or, failing that, its debug file.
     pub fn module(&self, id: &BuildId) -> Option<Image> {
         let places = [Place::Target(self.path.clone())].into_iter().chain(self.by_name(None)).chain(self.by_id(id));
-        self.images(places).find(|image| image.build_id() == Some(id)).or_else(|| self.download(id))
+        let found = self.images(places).find(|image| image.build_id() == Some(id));
+        found.or_else(|| self.under_any_name(id)).or_else(|| self.download(id))
     }
 
     pub fn debug_file(&self, module: &Image) -> Option<Image> {
@@ -92,7 +93,7 @@ impl Locator {
             mismatched |= image.build_id() != Some(id);
             image.build_id() == Some(id)
         });
-        let found = found.or_else(|| self.download(id).filter(has_dwarf));
+        let found = found.or_else(|| self.under_any_name(id)).or_else(|| self.download(id).filter(has_dwarf));
         if found.is_none() && mismatched {
             self.ledger.note("a debug file was found, but it is for another build");
         }
@@ -121,6 +122,13 @@ impl Locator {
     pub fn split_files(&self, path: &Path) -> impl Iterator<Item = Image> + use<'_> {
         let beside = path.file_name().map(|name| Place::Target(self.folder().join(name)));
         self.images([Place::Target(path.to_owned())].into_iter().chain(beside).chain(self.in_own_folders(path)))
+    }
+
+    /// Builds that users keep are often renamed, so the files in their own folders are also tried one by one.
+    fn under_any_name(&self, id: &BuildId) -> Option<Image> {
+        let files = self.search.debug_dirs.iter().flat_map(std::fs::read_dir).flatten().flatten();
+        self.images(files.map(|file| Place::Host(file.path())))
+            .find(|image| image.build_id() == Some(id) && has_dwarf(image))
     }
 
     fn folder(&self) -> &Path {

@@ -9,6 +9,8 @@ use super::outcome::AWAITING_VERDICT;
 use super::{Search, Trap};
 use crate::candidate::{FOLLOW_UPS, Subject};
 use crate::ledger::Judgement;
+use crate::sites::SiteInfo;
+use crate::triage::Ruling;
 
 impl Search {
     pub(super) fn foreseen(&mut self, now: Duration, thread: Thread, sightings: &[Sighting]) {
@@ -93,9 +95,14 @@ impl Search {
         }
     }
 
-    pub(super) fn judged(&mut self, now: Duration, Judgement { pid, accesses, verdict, conclusive }: Judgement) {
+    pub(super) fn judged(&mut self, now: Duration, Judgement { pid, accesses, ruling }: Judgement) {
+        let Ruling { verdict, conclusive, is_general, .. } = ruling;
         for id in accesses {
-            if let Some(site) = self.sites.get_mut(id).filter(|site| !site.in_runtime) {
+            // An update that is harmless against one partner may still lose to another.
+            let is_covered = |site: &&mut SiteInfo| {
+                is_general && !site.in_runtime && (verdict == Verdict::Confirmed || !site.is_update())
+            };
+            if let Some(site) = self.sites.get_mut(id).filter(is_covered) {
                 site.settled |= conclusive && verdict != Verdict::Suspected;
                 site.reported |= conclusive;
             }

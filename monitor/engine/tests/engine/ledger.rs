@@ -79,7 +79,7 @@ fn later_evidence_changes_a_verdict_and_a_benign_race_hides_no_other() {
     let mut ledger = ledger(&[witnessed(Some("x"), [10, 20]), witnessed(Some("x"), [10, 21])]);
     assert!(ledger.judge().is_empty());
     ledger.synchronises(location(1));
-    assert_eq!(ledger.judge()[0].verdict, Verdict::Benign);
+    assert_eq!(ledger.judge()[0].ruling.verdict, Verdict::Benign);
     let findings = ledger.findings();
     assert_eq!(
         findings.iter().map(|finding| finding.verdict).collect::<Vec<_>>(),

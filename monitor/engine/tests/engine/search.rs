@@ -1,8 +1,9 @@
 use std::time::Duration;
 
+use racewatch_engine::triage::Ruling;
 use racewatch_engine::{Command, Judgement, Observation, Search, Share, Trap};
 use racewatch_model::report::Action::{Read, Write};
-use racewatch_model::report::Verdict;
+use racewatch_model::report::{Kind, Verdict};
 use racewatch_model::*;
 
 use crate::access;
@@ -66,6 +67,11 @@ impl World {
     fn foresee(&mut self, tids: &[u32], sightings: &[Sighting]) {
         tids.iter()
             .for_each(|&tid| self.search.observe(self.now, Observation::Foreseen { thread: thread(tid), sightings }));
+    }
+
+    fn judge(&mut self, accesses: [AccessId; 2], verdict: Verdict) {
+        let ruling = Ruling { kind: Kind::DataRace, verdict, reason: "", conclusive: true, is_general: true };
+        self.search.observe(self.now, Observation::Judged(Judgement { pid: Pid(1), accesses, ruling }));
     }
 
     fn end(&mut self, id: WatchId, is_spent: bool) {
@@ -165,9 +171,7 @@ fn a_proved_bug_is_hardly_held_again() {
     let mut world = World::new(0.01, 4, 1);
     let bug = update(0x10, 0x1000);
     world.foresee(&[0, 1], &[bug]);
-    let judgement =
-        Judgement { pid: Pid(1), accesses: [bug.access.id(); 2], verdict: Verdict::Confirmed, conclusive: true };
-    world.search.observe(world.now, Observation::Judged(judgement));
+    world.judge([bug.access.id(); 2], Verdict::Confirmed);
     world.run(Duration::from_secs(60));
     assert!((1..=3).contains(&world.history.len()), "{}", world.history.len());
 }
@@ -217,4 +221,14 @@ fn events_without_a_fuse_go_only_where_the_rate_was_measured_to_be_low() {
     };
     assert_eq!(inherited(0x10)[..2], [false, true]);
     assert!(inherited(0x20).len() > 2 && !inherited(0x20).contains(&true));
+}
+
+#[test]
+fn a_benign_partner_does_not_end_the_search_at_an_update() {
+    let mut world = World::new(0.01, 4, 1);
+    let (bug, reader) = (update(0x10, 0x1000), Sighting::bare(access(0x20, Read, Form::Plain), Some(bytes(0x1000))));
+    world.foresee(&[0, 1], &[bug, reader]);
+    world.judge([bug.access.id(), reader.access.id()], Verdict::Benign);
+    world.run(Duration::from_millis(20));
+    assert!(world.holds_at(0x10) > 3);
 }
