@@ -11,6 +11,7 @@ use crate::sites::{SiteInfo, Sites};
 const FIRST_WINDOW: Duration = Duration::from_millis(4);
 /// Long enough for something that happens once a second.
 const LONGEST_WINDOW: Duration = Duration::from_millis(1200);
+const LEAST_PATIENCE: Duration = Duration::from_micros(400);
 const LONGEST_PATIENCE: Duration = Duration::from_micros(1500);
 /// When one site is this many times as frequent as the other, it uses up the traps before the other comes by.
 const LOPSIDED: f64 = 15.0;
@@ -175,7 +176,7 @@ fn by_address(bytes: Bytes, held: &SiteInfo, other: &SiteInfo, window: Duration)
 
 fn from_rare_side(rare: &SiteInfo) -> Option<Draft> {
     // The longer the wait for an access, the more a long hold is worth.
-    let patience = (time_for(1, rare) / 100).min(LONGEST_PATIENCE);
+    let patience = (time_for(1, rare) / 100).clamp(LEAST_PATIENCE, LONGEST_PATIENCE);
     let late = Aim::Late { writes_only: !rare.access.writes(), patience };
     (rare.ends_region() && !rare.in_runtime).then(|| Draft {
         way: Way::FromRareSide,

@@ -109,7 +109,7 @@ impl<'a> Recruiter<'a> {
         let executors = select(&|activity| draft.executors.contains(&activity.thread));
         let chosen = match draft.needs {
             Needs::One => self.rng.choice(executors).into_iter().collect(),
-            Needs::Anyone if tries % 4 == 0 => Vec::new(),
+            Needs::Anyone if tries.is_multiple_of(4) => Vec::new(),
             Needs::Anyone if executors.len() == 1 && tries % 4 != 3 => executors,
             Needs::Anyone if executors.is_empty() || executors.iter().any(|it| is_cheap(it)) => select(&is_cheap),
             _ => Vec::new(),

@@ -44,6 +44,8 @@ pub enum Written {
     InGo,
     /// Rust's atomic and volatile operations always leave an inlined frame, and there is none.
     InRust,
+    /// It is inlined from the C++ standard library, whose atomic operations all say so in their names.
+    InStandardLibrary,
     /// The source line names the variable and calls nothing that could be an atomic operation.
     AsPlain,
     #[default]
@@ -226,6 +228,14 @@ fn proof(evidence: &Evidence) -> Option<&'static str> {
         }
         _ if is_plain && evidence.any(|side| side.written == Written::InRust) => {
             "The type is not atomic and the Rust code uses no atomic or volatile operation on it."
+        }
+        _ if is_plain && evidence.any(|side| side.written == Written::InStandardLibrary && side.access.writes()) => {
+            "The write is the C++ standard library's, whose containers and smart pointers need a lock when threads share them."
+        }
+        _ if evidence.any(|side| side.code == Code::Unsafe && side.access.writes())
+            && evidence.any(|side| side.code == Code::Program) =>
+        {
+            "A library function that is not safe for threads rewrote its static buffer while the program was using it."
         }
         _ if is_plain && evidence.any(|side| side.written == Written::AsPlain) => {
             "The type is not atomic and the source line accesses it directly."

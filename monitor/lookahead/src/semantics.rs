@@ -34,9 +34,11 @@ impl Cpu<'_> {
                 self.write(i, 0, product);
                 self.set_flags(product, size, overflow, overflow);
             }
-            M::Imul | M::Mul | M::Idiv | M::Div if size >= 4 => self.widening(i, size),
+            M::Imul | M::Mul | M::Idiv | M::Div => self.widening(i, size),
             M::Cdqe => self.derive(Register::RAX, |rax| sign_extend(rax, 4) as u64),
             M::Cwde => self.derive(Register::EAX, |rax| sign_extend(rax, 2) as u64),
+            M::Cbw => self.derive(Register::AX, |rax| sign_extend(rax, 1) as u64),
+            M::Cwd => self.derive(Register::DX, |rax| (sign_extend(rax, 2) >> 63) as u64),
             M::Cdq => self.derive(Register::EDX, |rax| (sign_extend(rax, 4) >> 63) as u64),
             M::Cqo => self.derive(Register::RDX, |rax| (sign_extend(rax, 8) >> 63) as u64),
             M::Push => {
@@ -167,7 +169,13 @@ impl Cpu<'_> {
 
     /// Multiplication into, and division of, rdx:rax.
     fn widening(&mut self, i: &Instruction, size: usize) {
-        let (low, high, operand) = (self.get(Reg::RAX), self.get(Reg::RDX), self.read(i, 0));
+        let halves = match size {
+            1 => [Register::AL, Register::AH],
+            2 => [Register::AX, Register::DX],
+            4 => [Register::EAX, Register::EDX],
+            _ => [Register::RAX, Register::RDX],
+        };
+        let (low, high, operand) = (self.register(halves[0]), self.register(halves[1]), self.read(i, 0));
         let signed = matches!(i.mnemonic(), M::Imul | M::Idiv);
         let widen = |bits: u64| if signed { sign_extend(bits, size).into() } else { i128::from(bits & mask(size)) };
         let mut inputs = low.and(operand, 0);
@@ -185,8 +193,8 @@ impl Cpu<'_> {
                 (0, 0)
             })
         };
-        self.set(Reg::RAX, inputs.with(rax as u64 & mask(size)));
-        self.set(Reg::RDX, inputs.with(rdx as u64 & mask(size)));
+        self.set_register(halves[0], inputs.with(rax as u64));
+        self.set_register(halves[1], inputs.with(rdx as u64));
     }
 
     /// `setcc` and `cmovcc`.

@@ -30,9 +30,8 @@ impl Event {
             Trigger::Write => (bindings::HW_BREAKPOINT_W, 1),
             Trigger::ReadWrite => (bindings::HW_BREAKPOINT_RW, 1),
         };
-        let mut attributes = perf_event_attr::default();
-        attributes.type_ = bindings::PERF_TYPE_BREAKPOINT;
-        attributes.bp_type = kind;
+        let mut attributes =
+            perf_event_attr { type_: bindings::PERF_TYPE_BREAKPOINT, bp_type: kind, ..Default::default() };
         attributes.__bindgen_anon_3.bp_addr = at.0;
         attributes.__bindgen_anon_4.bp_len = length;
         attributes.__bindgen_anon_1.sample_period = 1;

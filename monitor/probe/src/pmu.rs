@@ -67,9 +67,7 @@ fn encode(event: &str, format: impl Fn(&str) -> Option<String>) -> Option<[u64; 
 
 impl Source {
     pub(crate) fn attributes(&self) -> perf_event_attr {
-        let mut attributes = perf_event_attr::default();
-        attributes.type_ = self.kind;
-        attributes.config = self.config[0];
+        let mut attributes = perf_event_attr { type_: self.kind, config: self.config[0], ..Default::default() };
         attributes.__bindgen_anon_3.config1 = self.config[1];
         attributes.__bindgen_anon_4.config2 = self.config[2];
         attributes.__bindgen_anon_1.sample_period = self.period;

@@ -28,11 +28,9 @@ pub fn run_in_background() {
 
 /// Lets the calling thread run as soon as it wakes. Without the privilege for that, it merely wakes later.
 pub(crate) fn run_at_once() {
-    // SAFETY: zero is a valid value for every field, and the call reads nothing else.
-    unsafe {
-        let parameters = libc::sched_param { sched_priority: 1, ..std::mem::zeroed() };
-        libc::syscall(libc::SYS_sched_setscheduler, 0, libc::SCHED_FIFO, &raw const parameters);
-    }
+    let priority: libc::c_int = 1;
+    // SAFETY: the kernel's `sched_param` is this one integer, and it is only read.
+    unsafe { libc::syscall(libc::SYS_sched_setscheduler, 0, libc::SCHED_FIFO, &raw const priority) };
 }
 
 /// Whether racewatch was started with `signal` ignored.

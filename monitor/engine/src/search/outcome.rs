@@ -143,7 +143,7 @@ impl Search {
             _ if !was_hit => 0.0,
             Way::FromRareSide if candidate.bytes.is_some_and(|bytes| bytes.global) => 0.2 * usage.holds as f32,
             _ if near_misses > 0 && usage.holds > 0 => expected as f32,
-            _ if candidate.is_bare() => 0.01,
+            _ if candidate.is_bare() => 0.003,
             _ => 0.25,
         };
     }

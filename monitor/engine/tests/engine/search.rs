@@ -88,7 +88,7 @@ impl World {
             if tick % 100 == 99 {
                 self.poll(TICK * 100);
             }
-            for (watch, _) in self.armed.clone() {
+            for (watch, since) in self.armed.clone() {
                 let approaches = watch.probes.iter().filter_map(|probe| match probe.aim {
                     Aim::Site { approach, .. } | Aim::Herald(approach) => Some(approach),
                     _ => None,
@@ -96,8 +96,13 @@ impl World {
                 let Some(hot) = approaches.into_iter().find(|approach| (self.is_hot)(approach.at)) else { continue };
                 for n in 0..watch.traps {
                     let sighting = Sighting::bare(hot.access, Some(bytes(hot.at.address.0 << 8)));
-                    let trap =
-                        Trap { watch: watch.id, thread: thread(n % 2), time: self.now, sighting, overtaken: false };
+                    let trap = Trap {
+                        watch: watch.id,
+                        thread: thread(n % 2),
+                        time: since + PRICES.trap * n,
+                        sighting,
+                        overtaken: false,
+                    };
                     self.search.observe(self.now, Observation::Trapped(trap));
                 }
                 self.end(watch.id, true);
@@ -209,7 +214,8 @@ fn a_rare_writer_against_a_hot_reader_is_approached_from_the_rare_side() {
 #[test]
 fn events_without_a_fuse_go_only_where_the_rate_was_measured_to_be_low() {
     let mut world = World::new(0.01, 4, 1);
-    (world.spawns, world.is_hot) = (1, |site| site.address.0 == 0x20);
+    world.spawns = 1;
+    world.is_hot = |site| site.address.0 == 0x20;
     world.run(Duration::from_millis(400));
     world.foresee(&[0, 1], &[update(0x10, 0x1000), update(0x20, 0x2000)]);
     world.run(Duration::from_secs(10));

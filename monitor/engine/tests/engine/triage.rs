@@ -65,7 +65,9 @@ fn a_wide_load_may_be_a_search_but_a_wide_store_is_no_atomic() {
 
 #[test]
 fn the_language_or_the_source_can_rule_an_atomic_out() {
-    for written in [Written::InGo, Written::InRust, Written::AsPlain] {
+    assert_eq!(verdict(Read, |it| it.sides[0].code = Code::Unsafe), Confirmed);
+    assert_eq!(verdict(Write, |it| (it.sides[0].code, it.sides[1].code) = (Code::Unsafe, Code::Unsafe)), Suspected);
+    for written in [Written::InGo, Written::InRust, Written::InStandardLibrary, Written::AsPlain] {
         assert_eq!(verdict(Read, |it| it.sides[0].written = written), Confirmed);
     }
     assert_eq!(verdict(Read, |it| it.sides[1].written = Written::InGo), Suspected);

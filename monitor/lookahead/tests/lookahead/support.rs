@@ -19,7 +19,7 @@ pub struct Program {
 
 impl LiveMemory for Program {
     fn read(&self, address: Addr, buffer: &mut [u8]) -> bool {
-        let byte = |offset| self.module.image.read(FileAddr((address.0 + offset).wrapping_sub(BIAS)), 1)?.pop();
+        let byte = |offset: u64| self.module.image.read(FileAddr((address.0 + offset).wrapping_sub(BIAS)), 1)?.pop();
         buffer.iter_mut().zip(0..).for_each(|(slot, offset)| *slot = byte(offset).unwrap_or(0));
         self.space.mapping_at(address).is_some()
     }

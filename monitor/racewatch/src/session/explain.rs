@@ -144,6 +144,7 @@ fn written(side: &Caught, frames: &[Frame], variable: Option<&str>) -> Written {
         language if frames.iter().any(|frame| source::is_atomic_operation(frame, language)) => Written::AsAtomic,
         Language::Go => Written::InGo,
         Language::Rust if entry.symbols.has_debug_info() => Written::InRust,
+        Language::Cpp if source::is_standard_container(&frames[0]) => Written::InStandardLibrary,
         _ if frames[0].source.as_deref().zip(variable).is_some_and(is_direct) => Written::AsPlain,
         _ => Written::Unknown,
     }

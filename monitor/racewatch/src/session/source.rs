@@ -17,6 +17,15 @@ pub fn is_standard_library(frame: &Frame) -> bool {
         || frame.file.as_ref().is_some_and(|file| STANDARD_FOLDERS.iter().any(|folder| file.starts_with(folder)))
 }
 
+/// Whether the frame is code of `std` outside its few headers that use atomic built-ins directly.
+pub fn is_standard_container(frame: &Frame) -> bool {
+    const CONCURRENT: [&str; 9] =
+        ["atomic", "barrier", "future", "latch", "mutex", "semaphore", "stop_token", "thread", "concurrence"];
+    let header = frame.file.as_deref().and_then(|file| file.rsplit('/').next());
+    frame.function.as_ref().is_some_and(|name| name.starts_with("std::"))
+        && header.is_some_and(|header| !CONCURRENT.iter().any(|word| header.contains(word)))
+}
+
 /// Whether the frame is an atomic or volatile operation, or the inside of one of Go's locks.
 pub fn is_atomic_operation(frame: &Frame, language: Language) -> bool {
     let function = frame.function.as_deref().unwrap_or_default();
