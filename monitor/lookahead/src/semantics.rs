@@ -26,6 +26,17 @@ impl Cpu<'_> {
             M::Add | M::Adc | M::Sub | M::Sbb | M::Cmp | M::And | M::Or | M::Xor | M::Test => self.binary(i, size),
             M::Inc | M::Dec | M::Neg | M::Not => self.unary(i, size),
             M::Shl | M::Sal | M::Shr | M::Sar | M::Rol | M::Ror => self.shift(i, size),
+            M::Shld | M::Shrd => {
+                let (value, filler, count) = (self.read(i, 0), self.read(i, 1), self.read(i, 2));
+                let (width, by) = (8 * size as u32, count.bits as u32 % (8 * size as u32));
+                let bits = match i.mnemonic() {
+                    M::Shld => value.bits << by | filler.bits.unbounded_shr(width - by),
+                    _ => value.bits >> by | filler.bits.unbounded_shl(width - by),
+                };
+                let result = value.and(filler, 0).and(count, bits);
+                self.write(i, 0, result);
+                self.set_flags(result, size, false, false);
+            }
             M::Imul if i.op_count() > 1 => {
                 let (a, b) = (self.read(i, i.op_count() - 2), self.read(i, i.op_count() - 1));
                 let (signed_a, signed_b) = (sign_extend(a.bits, size), sign_extend(b.bits, size));
