@@ -30,6 +30,7 @@ typedef struct {
 
 struct signal_struct {
     atomic_t live;
+    unsigned long nvcsw, nivcsw;
 };
 
 struct mm_struct {

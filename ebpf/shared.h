@@ -127,6 +127,7 @@ struct thread {
     struct registers registers; // as at its last entry into the kernel
     __u64 runtime_ns;
     __u64 switches;
+    __u64 past_switches; // of the process's threads that have exited
     __u64 spawned;
     __u64 exec_id;
     __u64 layout; // changes when code is mapped or unmapped

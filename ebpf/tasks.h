@@ -61,6 +61,7 @@ int list_threads(struct bpf_iter__task *context) {
     struct thread thread = {
         .runtime_ns = task->se.sum_exec_runtime,
         .switches = task->nvcsw + task->nivcsw,
+        .past_switches = task->signal->nvcsw + task->signal->nivcsw,
         .exec_id = task->self_exec_id,
         .layout = mm->exec_vm,
         .tid = id_of(task),

@@ -6,6 +6,7 @@ mod aim;
 mod budget;
 mod candidate;
 mod crew;
+mod host;
 mod ledger;
 mod queue;
 mod search;
@@ -14,5 +15,6 @@ mod threads;
 pub mod triage;
 
 pub use budget::{Cost, Share};
+pub use host::Others;
 pub use ledger::{Judgement, Ledger, Witnessed};
 pub use search::{Command, Focus, Observation, Search, Trap};

@@ -28,7 +28,6 @@ pub struct Kernel {
     reflex: Reflexes,
     armer: Arc<Mutex<Armer>>,
     samplers: Vec<Event>,
-    _spare: Event,
     bpf: Arc<Bpf>,
     watchdog: Watchdog,
 }
@@ -58,6 +57,8 @@ pub struct ThreadState {
     pub exec_id: u64,
     /// Changes when the process maps or unmaps code.
     pub layout: u64,
+    /// The context switches of the process's threads that have exited.
+    pub past_switches: u64,
 }
 
 /// Lists the threads of one process, without stopping any.
@@ -77,6 +78,7 @@ impl Threads {
             registers: records::registers(&raw.registers),
             exec_id: raw.exec_id,
             layout: raw.layout,
+            past_switches: raw.past_switches,
         };
         Ok(bytes.chunks_exact(size_of::<types::thread>()).map(bytemuck::pod_read_unaligned).map(state).collect())
     }
@@ -94,10 +96,10 @@ impl Kernel {
         let inbox = Rc::new(RefCell::new(Vec::new()));
         let ring = ring(&bpf, inbox.clone()).map_err(Error::Bpf)?;
         let mut armer = Armer::new(bpf.clone(), watchdog.pulse);
-        let (calibration, _spare) = calibrate(&bpf, &mut armer)?;
+        let calibration = calibrate(&bpf, &mut armer)?;
         let armer = Arc::new(Mutex::new(armer));
         let reflex = Reflexes::start(bpf.clone(), armer.clone()).map_err(Error::doing("open perf events"))?;
-        let kernel = Self { calibration, ring, inbox, reflex, armer, samplers: Vec::new(), _spare, bpf, watchdog };
+        let kernel = Self { calibration, ring, inbox, reflex, armer, samplers: Vec::new(), bpf, watchdog };
         kernel.records();
         Ok(kernel)
     }

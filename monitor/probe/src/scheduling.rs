@@ -60,3 +60,9 @@ pub fn allow_all_descriptors() {
     let current = maximum.map(|most| most.min(crate::watchdog::DESCRIPTORS as u64));
     let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
 }
+
+/// The context switches and the busy CPU time of the whole host, since it booted.
+pub fn host_totals() -> Option<(u64, Duration)> {
+    let stats = <procfs::KernelStats as procfs::CurrentSI>::current().ok()?;
+    Some((stats.ctxt, stats.total.user_duration() + stats.total.nice_duration() + stats.total.system_duration()))
+}

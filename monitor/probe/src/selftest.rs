@@ -53,9 +53,7 @@ fn trial(armer: &mut Armer, us: Thread, aim: Aim) -> Result<(u64, Duration), Err
     }
 }
 
-/// Also returns a disabled event to keep: when a host's last per-thread event is closed the kernel
-/// patches its scheduler hooks out, and the next one to be opened waits milliseconds for them.
-pub(crate) fn calibrate(bpf: &Bpf, armer: &mut Armer) -> Result<(Calibration, Event), Error> {
+pub(crate) fn calibrate(bpf: &Bpf, armer: &mut Armer) -> Result<Calibration, Error> {
     let us = Thread { pid: Pid(std::process::id()), tid: Tid(rustix::thread::gettid().as_raw_pid() as u32) };
     let address = Addr(WATCHED.as_ptr() as u64);
     let open = || Event::breakpoint(us.tid, address, Trigger::Write, false, bpf.trap_handler());
@@ -73,5 +71,5 @@ pub(crate) fn calibrate(bpf: &Bpf, armer: &mut Armer) -> Result<(Calibration, Ev
     let calling = median_time(|| (0..2).for_each(|_| spare.disable()));
     let switch = toggling.saturating_sub(calling).max(toggling / 4);
     let inherit = median_time(|| drop(open()));
-    Ok((Calibration { prices: Prices { trap, switch, inherit }, shared_fuse: armer.handler_decides_fuse }, spare))
+    Ok(Calibration { prices: Prices { trap, switch, inherit }, shared_fuse: armer.handler_decides_fuse })
 }

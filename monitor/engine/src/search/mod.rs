@@ -19,6 +19,7 @@ use racewatch_model::{
 pub use self::focus::Focus;
 use self::outcome::Running;
 use crate::budget::{Account, Budget, Cost, Share};
+use crate::host::{Host, Others};
 use crate::ledger::Judgement;
 use crate::queue::Queue;
 use crate::sites::{SiteInfo, Sites};
@@ -31,6 +32,11 @@ pub enum Observation<'a> {
         counters: &'a [ThreadCounters],
         watched: Duration,
         cpu: Duration,
+    },
+    /// What the rest of the host has done in the last `span`.
+    Host {
+        span: Duration,
+        others: Others,
     },
     /// What looking ahead from a thread's state foresaw.
     Foreseen {
@@ -105,6 +111,7 @@ pub struct Search {
     /// Up to when armed time is paid for, and what it costs at present, in seconds a second.
     armed_time: (Duration, f64),
     focus: Option<Focus>,
+    host: Host,
     threads: Threads,
     sites: Sites,
     queue: Queue,
@@ -141,6 +148,7 @@ impl Search {
             slow_copies: (0.0002, 0.05),
             armed_time: (Duration::ZERO, 0.0),
             focus: None,
+            host: Host::new(),
             threads: Threads::default(),
             sites: Sites::default(),
             queue: Queue::default(),
@@ -161,6 +169,7 @@ impl Search {
                 self.threads.update(now, counters, &mut self.rng);
                 self.earn(watched, cpu);
             }
+            Observation::Host { span, others } => self.host.update(now, span, others),
             Observation::Foreseen { thread, sightings } => self.foreseen(now, thread, sightings),
             Observation::Sampled { thread, sighting } => self.sighted(thread, &sighting, false),
             Observation::Changed { pid, bytes, in_runtime } => self.changed(pid, bytes, in_runtime),
@@ -199,6 +208,10 @@ impl Search {
     /// The search's part of the report.
     pub fn coverage(&self) -> Coverage {
         let notes = [
+            (
+                self.host.paused.as_secs(),
+                "s of pauses spared other processes, which switch so often that any perf event on the host slows them",
+            ),
             (
                 self.totals.refused,
                 "times a thread could not be armed, as a debugger or another monitor held its debug registers",

@@ -70,8 +70,8 @@ impl Running {
 impl Search {
     pub(super) fn disarmed(&mut self, now: Duration, watch: WatchId, usage: Usage) {
         let Some(position) = self.running.iter().position(|running| running.watch.id == watch) else { return };
-        let running = self.running.swap_remove(position);
         self.pay_for_armed_time(now);
+        let running = self.running.swap_remove(position);
         self.price_armed_time();
         self.next_start = now;
         let cost = self.settle(&running, usage);

@@ -104,7 +104,7 @@ impl Search {
     }
 
     fn start(&mut self, now: Duration) -> Option<Command> {
-        if now < self.next_start || !self.threads.are_measured() {
+        if now < self.next_start || !self.threads.are_measured() || !self.host.allows_watching(now) {
             return None;
         }
         let (ticket, plan) = self.next_plan(now)?;
@@ -125,6 +125,7 @@ impl Search {
         }
         let Plan { way, watch, price } = plan;
         self.queue.take(ticket);
+        self.host.in_use(now);
         self.totals.started += 1;
         self.next_start = now + STAGGER;
         watch.probes.iter().flat_map(|probe| &probe.threads).for_each(|&thread| self.threads.armed(thread));
@@ -148,6 +149,9 @@ impl Search {
         let (since, price) = self.armed_time;
         self.budget.charge(Cost::Armed, price * now.saturating_sub(since).as_secs_f64());
         self.armed_time.0 = now;
+        if !self.running.is_empty() {
+            self.host.in_use(now);
+        }
     }
 
     /// Watches that overlap share most of what they add to a thread's context switches.

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use racewatch_engine::{Cost, Observation};
-use racewatch_probe::scheduling::thread_cpu_time;
+use racewatch_engine::{Cost, Observation, Others};
+use racewatch_probe::scheduling::{host_totals, thread_cpu_time};
 use racewatch_probe::{Counters, Kernel};
 
 use super::Session;
@@ -14,13 +14,18 @@ pub struct Meter {
     counters: Counters,
     pub one_off: Duration,
     pub target_cpu: Duration,
+    /// When the host's totals were last read, and those totals plus what the targets have added since.
+    host: Option<(Duration, u64, Duration)>,
 }
+
+/// The kernel counts the host's CPU time in hundredths of a second, and reading it is dear on a large machine.
+const HOST_PERIOD: Duration = Duration::from_millis(500);
 
 impl Meter {
     /// All that the main thread has done so far is start-up.
     pub fn start(kernel: &Kernel) -> Self {
         let so_far = thread_cpu_time();
-        Self { settled: so_far, counters: kernel.counters(), one_off: so_far, target_cpu: Duration::ZERO }
+        Self { settled: so_far, counters: kernel.counters(), one_off: so_far, target_cpu: Duration::ZERO, host: None }
     }
 }
 
@@ -42,6 +47,24 @@ impl Session {
     pub(super) fn exploring(&mut self, work: impl FnOnce(&mut Self)) {
         let took = self.timed(work);
         self.observe(Observation::Explored(took));
+    }
+
+    /// Tells the search what the rest of the host is doing. The arguments are what the targets have done since the last call.
+    pub(super) fn meter_host(&mut self, switches: u64, cpu: Duration) {
+        let now = self.now();
+        self.meter.target_cpu += cpu;
+        // A thread that sleeps and wakes counts one switch, and the host two.
+        let accounted =
+            self.meter.host.map(|(since, all_switches, all_cpu)| (since, all_switches + 2 * switches, all_cpu + cpu));
+        self.meter.host = accounted;
+        if accounted.is_none_or(|(since, ..)| now >= since + HOST_PERIOD)
+            && let Some((all_switches, all_cpu)) = host_totals()
+        {
+            self.meter.host = Some((now, all_switches, all_cpu));
+            let Some((since, switches, cpu)) = accounted else { return };
+            let others = Others { switches: all_switches.saturating_sub(switches), cpu: all_cpu.saturating_sub(cpu) };
+            self.observe(Observation::Host { span: now - since, others });
+        }
     }
 
     pub(super) fn charge(&mut self) {

@@ -121,9 +121,8 @@ impl Session {
             unmatched_focus: Vec::new(),
             pmu_running: has_pmu.then_some(false),
         };
-        session.poll();
+        session.one_off(Self::poll);
         session.check()?;
-        session.meter = Meter::start(&session.kernel);
         Ok(session)
     }
 
@@ -183,7 +182,7 @@ impl Session {
         // Time in which racewatch was stopped earns nothing beyond what the targets' own CPU time does.
         let watched = now - std::mem::replace(&mut self.last_poll, now);
         let watched = if self.signals.take_continued() { watched.min(poll.cpu) } else { watched };
-        self.meter.target_cpu += poll.cpu;
+        self.meter_host(poll.switches, poll.cpu);
         self.observe(Observation::Threads { counters: &poll.counters, watched, cpu: poll.cpu });
         let took = scheduling::thread_cpu_time() - began;
         let affordable = took.as_secs_f64() / (POLLING_SHARE * self.settings.budget.0);

@@ -27,6 +27,7 @@ pub struct Target {
     layout: u64,
     map_expires: Duration,
     cpu: Duration,
+    switches: Option<u64>,
 }
 
 impl LiveMemory for Target {
@@ -49,7 +50,9 @@ impl Target {
 #[derive(Default)]
 pub struct Poll {
     pub counters: Vec<ThreadCounters>,
+    /// CPU time and context switches since the last look.
     pub cpu: Duration,
+    pub switches: u64,
     /// Processes whose code has changed, and those whose map is merely old.
     pub remapped: Vec<Pid>,
     pub expired: Vec<Pid>,
@@ -92,6 +95,7 @@ impl Targets {
             exec_id: u64::MAX,
             layout: u64::MAX,
             map_expires: Duration::ZERO,
+            switches: None,
         };
         self.all.insert(pid, target);
         Ok(())
@@ -126,6 +130,9 @@ impl Targets {
             poll.cpu += cpu.saturating_sub(std::mem::replace(&mut target.cpu, cpu));
             poll.counters.extend(target.states.iter().map(|state| state.counters));
             if let Some(first) = target.states.first() {
+                let switches =
+                    first.past_switches + target.states.iter().map(|state| state.counters.switches).sum::<u64>();
+                poll.switches += switches.saturating_sub(target.switches.replace(switches).unwrap_or(switches));
                 target.process.look_through(first.counters.thread.tid);
                 if (target.exec_id, target.layout) != (first.exec_id, first.layout) {
                     poll.remapped.push(pid);
