@@ -11,3 +11,8 @@ pub mod tsan;
 fn without_bom(text: &str) -> &str {
     text.strip_prefix('\u{feff}').unwrap_or(text)
 }
+
+/// The lines of a user's file, whether they end in LF, CRLF or CR.
+fn lines(text: &str) -> impl Iterator<Item = &str> {
+    without_bom(text).lines().flat_map(|line| line.split('\r'))
+}

@@ -11,7 +11,6 @@
 use racewatch_model::report::{Event, Finding, Frame, Kind, Storage};
 
 use crate::text::printable;
-use crate::without_bom;
 
 const TYPES: &str = "race, race_top, deadlock, called_from_lib, mutex, thread or signal";
 
@@ -34,7 +33,7 @@ pub struct Suppressions {
 impl Suppressions {
     pub fn parse(text: &str) -> Result<Self, Error> {
         let mut rules = Vec::new();
-        for (line, text) in (1..).zip(without_bom(text).lines().map(str::trim)) {
+        for (line, text) in (1..).zip(crate::lines(text).map(str::trim)) {
             if text.is_empty() || text.starts_with('#') {
                 continue;
             }

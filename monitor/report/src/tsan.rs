@@ -2,8 +2,6 @@
 //!
 //! A log is usually a whole test run's output, so lines that are not understood are passed over.
 
-use crate::without_bom;
-
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error(
@@ -37,8 +35,7 @@ pub struct Frame {
 /// Every race that names something, in the log's order.
 pub fn parse(log: &str) -> Result<Vec<Race>, Error> {
     // Line by line, so that a broken escape sequence cannot swallow the rest of the log.
-    let lines: Vec<String> =
-        without_bom(log).lines().map(|line| anstream::adapter::strip_str(line).to_string()).collect();
+    let lines: Vec<String> = crate::lines(log).map(|line| anstream::adapter::strip_str(line).to_string()).collect();
     let mut races: Vec<Race> = lines
         .chunk_by(|_, next| !starts_warning(next))
         .filter(|warning| warning.first().is_some_and(|headline| starts_race(headline)))

@@ -42,6 +42,7 @@ fn a_rule_applies_to_its_own_kind_and_a_name_to_globals() {
 #[test]
 fn untidy_files_work() {
     assert!(hides("\u{feff}# known\r\n\r\n  \t# race:x\r\n  race: ^sell$ \t\r\n", &race()));
+    assert!(hides("# known\rrace:^sell$\r", &race()));
 }
 
 #[test]
