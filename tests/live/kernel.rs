@@ -25,7 +25,9 @@ fn traps_of(traps: u32, inherit: bool, action: impl FnOnce()) -> u64 {
     let watch = Watch { id: WatchId(1), probes, window: Duration::from_secs(100), traps, holds: 0, seeds: 0 };
     kernel.arm(&watch, &|_, _| None).unwrap();
     action();
-    kernel.disarm(watch.id).traps
+    let usage = kernel.disarm(watch.id).unwrap();
+    assert_eq!(kernel.disarm(watch.id), None);
+    usage.traps
 }
 
 #[test]

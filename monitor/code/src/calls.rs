@@ -24,6 +24,8 @@ pub enum Call {
     /// Waits on a condition: releases the mutex in the second argument, and takes it again.
     Wait,
     NoReturn,
+    /// Offers the CPU to other threads.
+    Yield,
     /// Returns memory that no other thread has.
     Allocate,
     Free,
@@ -74,6 +76,7 @@ fn c_runtime(name: &str) -> Option<Call> {
         | "valloc"
         | "pvalloc"
         | "cxa_allocate_exception" => Call::Allocate,
+        "sched_yield" | "pthread_yield" | "thrd_yield" => Call::Yield,
         "free" | "cfree" | "free_sized" | "free_aligned_sized" => Call::Free,
         "tls_get_addr" | "errno_location" | "h_errno_location" => Call::ThreadPointer,
         "abort" | "exit" | "Exit" | "quick_exit" | "pthread_exit" | "thrd_exit" => Call::NoReturn,

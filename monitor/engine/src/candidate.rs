@@ -150,6 +150,8 @@ impl Candidate {
         let is_atomic = |site: &SiteInfo| site.access.form == Form::Atomic;
         let form = match () {
             _ if a.in_runtime && b.in_runtime => 0.05,
+            // Mostly the allocator clearing memory that the program gets later.
+            _ if a.in_runtime && !self.bytes.is_some_and(|bytes| bytes.global) => 0.2,
             _ if is_atomic(a) && !b.access.writes() => 0.02,
             _ if b.access.writes() && (a.is_update() || b.is_update()) => 4.0,
             _ if is_atomic(a) || is_atomic(b) => 0.05,
@@ -178,6 +180,7 @@ impl Candidate {
             _ if self.follow_ups > 0 => Duration::ZERO,
             _ if self.is_settled(sites) => Duration::from_secs(20),
             Some(_) => doubling(0.5, self.collisions as f32, 60.0),
+            None if self.is_bare() && self.futility < 1.0 => Duration::ZERO,
             None if self.is_bare() || self.boost > 1.0 => doubling(0.002, self.futility / 2.0, 2.0),
             None => doubling(0.01, self.futility, 20.0),
         }

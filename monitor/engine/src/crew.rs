@@ -23,7 +23,6 @@ pub(crate) struct Plan {
 }
 
 pub(crate) struct Recruiter<'a> {
-    pub now: Duration,
     pub threads: &'a Threads,
     pub prices: &'a Prices,
     /// A data watchpoint's slower string copies, in seconds a second.
@@ -82,8 +81,8 @@ impl<'a> Recruiter<'a> {
         let is_shared = candidate.bytes.is_some_and(|bytes| matches!(bytes.location.memory, Memory::Shared { .. }));
         let is_in_reach = |pid| pid == candidate.pid || is_shared && draft.way == Way::BySite;
         let (threads, horizon) = (self.threads, RAN_LATELY.max(draft.window * 16));
-        let pools = threads.processes().filter(|&pid| is_in_reach(pid)).flat_map(|pid| threads.pool(pid));
-        let mut crew: Vec<_> = pools.filter(|activity| activity.ran_within(horizon, self.now)).collect();
+        let pools = threads.processes().filter(|&pid| is_in_reach(pid)).flat_map(|pid| threads.awake(pid, horizon));
+        let mut crew: Vec<_> = pools.collect();
         if crew.len() > MAX_THREADS {
             crew.sort_by_cached_key(|activity| activity.draw(self.rng));
             crew.truncate(MAX_THREADS);

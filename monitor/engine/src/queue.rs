@@ -22,7 +22,7 @@ enum Class {
     Weak,
 }
 
-const STRONG_SHARE: f64 = 0.7;
+const STRONG_SHARE: f64 = 0.85;
 const LONGEST_LEAD: f64 = 0.002;
 
 impl Class {

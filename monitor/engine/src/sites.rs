@@ -71,6 +71,10 @@ impl SiteInfo {
         self.foreseen == 0 || self.foreseen < 3 && self.crossings > 0
     }
 
+    pub fn was_seen_elsewhere(&self) -> bool {
+        self.foreseen > 0 || self.hits > 1.0
+    }
+
     pub fn is_mostly_locked(&self) -> bool {
         2 * self.locked > self.foreseen
     }

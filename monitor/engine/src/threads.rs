@@ -11,13 +11,13 @@ pub(crate) struct Activity {
     pub thread: Thread,
     counters: Option<ThreadCounters>,
     listed: Duration,
-    pub last_ran: Option<Duration>,
-    pub last_explored: Option<Duration>,
+    last_ran: Option<Duration>,
+    last_explored: Option<Duration>,
     /// The share of a core that it uses, and its context switches and new threads a second.
     pub load: f64,
     switch_rate: f64,
     pub spawn_rate: f64,
-    pub watched: bool,
+    watched: bool,
 }
 
 impl Activity {
@@ -47,10 +47,6 @@ impl Activity {
     /// A random rank, lower for busier threads: they are the likelier to be on a CPU during a hold.
     pub fn draw(&self, rng: &mut fastrand::Rng) -> u64 {
         (-(1.0 - rng.f64()).ln() / (self.load + 1e-4)).abs().to_bits()
-    }
-
-    pub fn ran_within(&self, span: Duration, now: Duration) -> bool {
-        self.last_ran.is_some_and(|ran| ran + span >= now)
     }
 }
 
@@ -154,8 +150,11 @@ impl Threads {
         self.by_process.keys().copied()
     }
 
-    pub fn pool(&self, pid: Pid) -> impl Iterator<Item = &Activity> {
-        self.by_process.get(&pid).into_iter().flat_map(|process| &process.pool).map(|thread| &self.all[thread])
+    /// Those of the pool that ran within `horizon` of the last poll, however long ago that was.
+    pub fn awake(&self, pid: Pid, horizon: Duration) -> impl Iterator<Item = &Activity> {
+        let pool =
+            self.by_process.get(&pid).into_iter().flat_map(|process| &process.pool).map(|thread| &self.all[thread]);
+        pool.filter(move |activity| activity.last_ran.is_some_and(|ran| ran + horizon >= activity.listed))
     }
 
     /// How many cores the process's living threads use.

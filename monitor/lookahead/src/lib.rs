@@ -42,8 +42,14 @@ pub struct Sequel {
     pub stores: Vec<Store>,
     /// The shared words that it loads without a lock.
     pub loads: Vec<Load>,
-    /// The loads that it repeats with no store or call in between. A compiler would hoist a plain one.
-    pub polls: Vec<Site>,
+    pub polls: Vec<Poll>,
+}
+
+/// A load that is repeated with no store in between, and no call but to yield the CPU.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Poll {
+    pub site: Site,
+    pub yields: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -4,7 +4,7 @@ use racewatch_model::{Access, AccessId, Addr, Bytes, Form, Location, Lockset, Si
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::{Load, Sequel, Store};
+use crate::{Load, Poll, Sequel, Store};
 
 /// More executions of one site tell little more.
 const MAX_SIGHTINGS_OF_A_SITE: u8 = 3;
@@ -18,7 +18,8 @@ pub(crate) struct Step {
     pub completes: Option<usize>,
     /// How many stores the thread had made before, to any memory.
     stores: u32,
-    is_poll: bool,
+    yields: u32,
+    poll: Option<Poll>,
     is_compared: bool,
     feeds_swap: bool,
 }
@@ -26,6 +27,7 @@ pub(crate) struct Step {
 pub(crate) struct Trace {
     pub steps: Vec<Step>,
     pub held: Held,
+    pub yields: u32,
     /// When the latest compare-and-swap was, and the first.
     pub last_swap: u32,
     first_swap: Option<u32>,
@@ -41,6 +43,7 @@ impl Trace {
         Self {
             steps: Vec::with_capacity(128),
             held: Held::new(),
+            yields: 0,
             last_swap: 0,
             first_swap: None,
             loads: [None; 64],
@@ -106,9 +109,12 @@ impl Trace {
         let index = self.steps.len();
         let mut gap_before = u32::MAX;
         let earlier = bytes.and_then(|bytes| self.latest.insert(bytes.address, index));
-        let is_poll = earlier.is_some_and(|earlier| {
-            (self.steps[earlier].sighting.access, self.steps[earlier].stores) == (access, stores)
-        });
+        // Each call to yield has stored its return address.
+        let stores = stores.wrapping_sub(self.yields);
+        let repeated = earlier
+            .map(|earlier| &self.steps[earlier])
+            .filter(|it| (it.sighting.access, it.stores) == (access, stores));
+        let poll = repeated.map(|earlier| Poll { site: access.site, yields: earlier.yields != self.yields });
         if let Some(earlier) = earlier
             && let earlier = &mut self.steps[earlier]
             && earlier.sighting.access.site != access.site
@@ -122,7 +128,8 @@ impl Trace {
             time,
             completes: None,
             stores,
-            is_poll,
+            yields: self.yields,
+            poll,
             is_compared: false,
             feeds_swap: false,
         });
@@ -187,7 +194,7 @@ impl Trace {
             } else if !locks.has_exclusive() && access.form == Form::Plain && access.operand.least_size() <= 8 {
                 sequel.loads.push(Load { address, time: step.time, is_compared: step.is_compared });
             }
-            sequel.polls.extend(step.is_poll.then_some(access.site));
+            sequel.polls.extend(step.poll);
         }
     }
 }

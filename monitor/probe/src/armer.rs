@@ -100,6 +100,8 @@ impl Armer {
         for (event, inherit) in opened {
             armed.enable(event, inherit);
         }
+        let early_traps = shared!(bpf, watches[slot].traps).load(SeqCst);
+        shared!(bpf, watches[slot].max_traps).store(early_traps + u64::from(watch.traps), SeqCst);
         shared!(bpf, watches[slot].hold_from_ns).store(nanos(now()), SeqCst);
         Ok(())
     }
@@ -112,7 +114,8 @@ impl Armer {
         }
         let unfused = watch.probes.iter().any(|probe| !probe.inherited.is_empty());
         set!(deadline_ns = nanos(now() + watch.window), hold_from_ns = u64::MAX, hold_ns = nanos(HOLD));
-        set!(max_traps = watch.traps.into(), max_holds = watch.holds.into(), unfused = unfused.into());
+        // Traps that come while threads are still being armed cannot be held, and have an allowance of their own.
+        set!(max_traps = 2 * u64::from(watch.traps), max_holds = watch.holds.into(), unfused = unfused.into());
         set!(traps = 0, holds = 0, held_ns = 0, spent = 0, hold = 0, overtaken = 0);
         set!(seeds = watch.seeds.into(), holder.tid = 0, id = watch.id.0);
     }
@@ -146,10 +149,10 @@ impl Armer {
         }
     }
 
-    pub fn disarm(&mut self, id: WatchId) -> Usage {
+    /// None if the watch is not armed.
+    pub fn disarm(&mut self, id: WatchId) -> Option<Usage> {
         let mut slots = self.slots.iter_mut().enumerate();
-        let found = slots.find_map(|(slot, entry)| Some((slot, entry.take_if(|armed| armed.id == id)?)));
-        let Some((slot, mut armed)) = found else { return Usage::default() };
+        let (slot, mut armed) = slots.find_map(|(slot, entry)| Some((slot, entry.take_if(|armed| armed.id == id)?)))?;
         let bpf = &self.bpf;
         shared!(bpf, watches[slot].spent).store(1, SeqCst);
         armed.close();
@@ -158,13 +161,13 @@ impl Armer {
         }
         shared!(bpf, slowed_threads)
             .store(self.slots.iter().flatten().fold(0, |all, armed| all | armed.slowed), SeqCst);
-        Usage {
+        Some(Usage {
             traps: shared!(bpf, watches[slot].traps).load(SeqCst),
             holds: shared!(bpf, watches[slot].holds).load(SeqCst),
             held: Duration::from_nanos(shared!(bpf, watches[slot].held_ns).load(SeqCst)),
             armed_for: now() - armed.since,
             ..armed.usage
-        }
+        })
     }
 }
 

@@ -141,7 +141,8 @@ impl Kernel {
         self.armer().arm(watch, bias).map_err(Error::doing("arm a watch"))
     }
 
-    pub fn disarm(&self, watch: WatchId) -> Usage {
+    /// None if the watch is not armed.
+    pub fn disarm(&self, watch: WatchId) -> Option<Usage> {
         self.armer().disarm(watch)
     }
 

@@ -45,7 +45,7 @@ fn trial(armer: &mut Armer, us: Thread, aim: Aim) -> Result<(u64, Duration), Err
         Watch { id: WatchId(u64::MAX), probes, window: Duration::from_secs(60), traps: 2 * ROUNDS, holds: 0, seeds: 0 };
     armer.arm(&watch, &|_, _| Some(0)).map_err(Error::doing("set a hardware watchpoint"))?;
     let time = median_time(black_box(touch));
-    let usage = armer.disarm(watch.id);
+    let usage = armer.disarm(watch.id).unwrap_or_default();
     match usage.traps {
         0 if usage.refused > 0 => Err(Error::DebugRegistersTaken(us.pid)),
         0 => Err(Error::DeadWatchpoints),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use racewatch_model::report::Verdict;
 use racewatch_model::{AccessId, Bytes, Form, Location, Memory, Pid, Sighting, Site, Thread, WatchId};
 
-use super::outcome::AWAITING_VERDICT;
+use super::outcome::{AWAITING_VERDICT, neighbourhood};
 use super::{Search, Trap};
 use crate::candidate::{FOLLOW_UPS, Subject};
 use crate::ledger::Judgement;
@@ -58,12 +58,13 @@ impl Search {
 
     pub(super) fn changed(&mut self, pid: Pid, bytes: Bytes, in_runtime: bool) {
         if self.threads.is_concurrent(pid) && !self.sites.has_live_writer(bytes.location) {
+            let explained = self.explained_words.get(&neighbourhood(bytes.location)).copied().unwrap_or(0);
             let readers = self.sites.unlocked_readers(bytes.location);
             let word = Location { offset: bytes.location.offset & !3, ..bytes.location };
             self.queue.update(Subject::Word(word), pid, &self.sites, |candidate| {
                 candidate.bytes = Some(bytes);
                 candidate.bare = readers;
-                candidate.boost = if in_runtime { 0.05 } else { 1.0 };
+                candidate.boost = if in_runtime { 0.05 } else { 1.0 } / (1.0 + explained as f32);
             });
         }
     }

@@ -16,6 +16,8 @@ use racewatch_model::{
     AccessId, Aim, Bytes, Location, Pid, Prices, Sighting, Site, Thread, ThreadCounters, Usage, Watch, WatchId,
 };
 
+use rustc_hash::FxHashMap;
+
 pub use self::focus::Focus;
 use self::outcome::Running;
 use crate::budget::{Account, Budget, Cost, Share};
@@ -114,6 +116,8 @@ pub struct Search {
     host: Host,
     threads: Threads,
     sites: Sites,
+    /// For each neighbourhood, how many of its changing words turned out to have a writer that was known already.
+    explained_words: FxHashMap<Location, u32>,
     queue: Queue,
     running: Vec<Running>,
     rng: fastrand::Rng,
@@ -124,6 +128,8 @@ pub struct Search {
     next_sleeper: Duration,
     /// Starting a watch was put off until the commands before it have been obeyed.
     has_more: bool,
+    /// When a strong candidate last got a watch.
+    last_lead: Duration,
     totals: Totals,
 }
 
@@ -151,6 +157,7 @@ impl Search {
             host: Host::new(),
             threads: Threads::default(),
             sites: Sites::default(),
+            explained_words: FxHashMap::default(),
             queue: Queue::default(),
             running: Vec::new(),
             rng: fastrand::Rng::with_seed(seed),
@@ -159,6 +166,7 @@ impl Search {
             next_survey: Duration::ZERO,
             next_sleeper: Duration::ZERO,
             has_more: false,
+            last_lead: Duration::ZERO,
             totals: Totals::default(),
         }
     }
@@ -167,7 +175,7 @@ impl Search {
         match observation {
             Observation::Threads { counters, watched, cpu } => {
                 self.threads.update(now, counters, &mut self.rng);
-                self.earn(watched, cpu);
+                self.earn(now, watched, cpu);
             }
             Observation::Host { span, others } => self.host.update(now, span, others),
             Observation::Foreseen { thread, sightings } => self.foreseen(now, thread, sightings),

@@ -2,18 +2,24 @@
 
 use std::time::Duration;
 
-use racewatch_model::{AccessId, Aim, SLOTS, Usage, Watch, WatchId};
+use racewatch_model::{AccessId, Aim, Location, SLOTS, Usage, Watch, WatchId};
 
 use super::{Search, Trap};
 use crate::aim::Way;
 use crate::budget::Cost;
 use crate::candidate::{Subject, Traffic};
 use crate::queue::Ticket;
+use crate::sites::SiteInfo;
 
 /// A watch that has run out of traps this soon was on a hot site.
 const HOT: Duration = Duration::from_millis(2);
 /// A verdict takes a moment, and the pair is not held again meanwhile.
 pub(super) const AWAITING_VERDICT: Duration = Duration::from_secs(2);
+
+/// Globals this close together are often elements of one array.
+pub(super) fn neighbourhood(word: Location) -> Location {
+    Location { offset: word.offset & !1023, ..word }
+}
 
 pub(super) struct Running {
     pub watch: Watch,
@@ -103,6 +109,15 @@ impl Search {
             let hits = running.hits_of(id).div_ceil(if running.way == Way::FromRareSide { 2 } else { 1 });
             self.sites.get_mut(id).into_iter().for_each(|site| site.measured(hits, lasted));
         }
+        if let Subject::Word(word) = candidate.subject
+            && running
+                .traps
+                .first()
+                .and_then(|trap| self.sites.get(trap.sighting.access.id()))
+                .is_some_and(SiteInfo::was_seen_elsewhere)
+        {
+            *self.explained_words.entry(neighbourhood(word)).or_default() += 1;
+        }
         self.totals.tested += u64::from(candidate.tries == 0);
         candidate.tries += 1;
         candidate.hot = usage.traps >= running.watch.traps.into() && lasted < HOT;
@@ -128,7 +143,7 @@ impl Search {
         }
 
         // With little load a scheduler keeps the threads on one CPU, where a hold stops the partner too.
-        let parallel = (self.threads.load_of(candidate.pid) - 0.8).clamp(0.1, 1.0);
+        let parallel = (self.threads.load_of(candidate.pid) - 0.8).clamp(0.04, 1.0);
         let expected = (near_misses as f64 * usage.held.div_duration_f64(lasted)).min(usage.holds as f64) * parallel;
         candidate.futility += match running.way {
             _ if running.collided == Some(candidate.subject) => -candidate.futility,

@@ -16,8 +16,9 @@ use crate::queue::Ticket;
 
 /// The share of the budget that finds candidates, while look-aheads find new sites and once they no longer do.
 pub(super) const MOST_EXPLORING: f64 = 0.45;
-const LEAST_EXPLORING: f64 = 0.12;
+const LEAST_EXPLORING: f64 = 0.08;
 const LEAST_EFFORT: f64 = 0.55;
+const LEAD_MEMORY: Duration = Duration::from_secs(1);
 const MAX_RUNNING: usize = 8;
 /// Watches start this far apart, so that two hot ones do not hold each other's partners.
 const STAGGER: Duration = Duration::from_micros(1500);
@@ -40,10 +41,10 @@ impl Running {
 }
 
 impl Search {
-    pub(super) fn earn(&mut self, watched: Duration, cpu: Duration) {
+    pub(super) fn earn(&mut self, now: Duration, watched: Duration, cpu: Duration) {
         self.price_armed_time();
         // Where only long shots are left, the budget is a limit and no goal.
-        let has_leads = self.queue.strong_ready() > 0 || self.running.iter().any(|running| running.weight >= STRONG);
+        let has_leads = now < self.last_lead + LEAD_MEMORY || self.queue.strong_ready() > 0;
         let effort = if has_leads { 1.0 } else { LEAST_EFFORT + (1.0 - LEAST_EFFORT) * (2.0 * self.novelty).min(1.0) };
         let income = self.budget.earn(watched, cpu, effort);
         // More candidates are of little use while good ones still wait for their turn.
@@ -124,6 +125,7 @@ impl Search {
             return yields.then_some(Command::Disarm(least.watch.id));
         }
         let Plan { way, watch, price } = plan;
+        self.last_lead = if weight >= STRONG { now } else { self.last_lead };
         self.queue.take(ticket);
         self.host.in_use(now);
         self.totals.started += 1;
@@ -185,7 +187,6 @@ impl Search {
                 continue;
             }
             let mut recruiter = Recruiter {
-                now,
                 threads: &self.threads,
                 prices: &self.prices,
                 data_price: self.slow_copies.0 / self.slow_copies.1,

@@ -40,6 +40,10 @@ impl Walk<'_> {
                     self.trace.acquire(lock(second), false);
                     Some(Value::sure(0))
                 }
+                Call::Yield => {
+                    self.trace.yields += 1;
+                    None
+                }
                 Call::Allocate | Call::ThreadPointer => Some(Value::sure(self.cpu.memory.allocate())),
                 Call::Copy { writes: Some(to), reads } if to.length.is_some() => {
                     let length = to.length.map_or(0, |length| self.cpu.get(length).bits);

@@ -78,6 +78,6 @@ fn a_write_back_is_claimed_only_if_the_thread_is_bound_to_make_it() {
 fn a_spin_loop_and_a_swap_are_recognised_whatever_the_value_was() {
     let sequel =
         |function| Lookahead::new(1).sequel(PROGRAM.view(), &PROGRAM.entering(function, &[]), Some(known("turn", 1)));
-    assert!(!sequel("spin").polls.is_empty());
+    assert!(!sequel("spin").polls[0].yields && sequel("spin_politely").polls[0].yields);
     assert!(sequel("swap_in").feeds_swap && sequel("swap_in").polls.is_empty());
 }

@@ -1,5 +1,6 @@
 // Each function starts with the access that its test is about.
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,6 +19,8 @@ void update_across_call(void) { long seen = counter; rand(); counter = seen + 1;
 void take_turn(long mine) { long seen = turn; if (seen == mine) atomic_store_explicit(&turn, seen + 1, memory_order_release); }
 void swap_in(void) { long seen = turn; atomic_compare_exchange_strong(&turn, &seen, seen + 1); }
 void spin(void) { while (atomic_load(&turn) == 0) continue; }
+
+void spin_politely(void) { while (atomic_load(&turn) == 0) sched_yield(); }
 
 void locked(void) { pthread_mutex_lock(&lock); counter++; pthread_mutex_unlock(&lock); other++; }
 void leaving(void) { counter++; pthread_mutex_unlock(&lock); other++; }

@@ -233,8 +233,7 @@ impl Session {
     }
 
     fn disarm(&mut self, watch: WatchId) {
-        if self.search.running().contains(&watch) {
-            let usage = self.kernel.disarm(watch);
+        if let Some(usage) = self.kernel.disarm(watch) {
             // Its last traps must reach the search before it hears of the end.
             self.take_records();
             self.traps.forget(watch);

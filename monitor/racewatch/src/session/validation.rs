@@ -24,7 +24,10 @@ impl Session {
         let (Some(reading), Some(writing)) = (self.sequel(reader), self.sequel(writer)) else {
             return Validation::Possible;
         };
-        if reading.polls.contains(&reader.access.site) {
+        // A compiler would hoist a plain load out of a loop with no call. One that yields is taken for
+        // synchronisation only if it waits for a counter, as for a ticket or a turn.
+        let is_counter = self.search.is_update(writer.access.id());
+        if reading.polls.iter().any(|poll| poll.site == reader.access.site && (!poll.yields || is_counter)) {
             self.ledger.synchronises(reader.bytes.location);
         }
         let is_elsewhere = |load: &&Load| load.address.0.wrapping_sub(reader.bytes.address.0) >= reader.bytes.size;
