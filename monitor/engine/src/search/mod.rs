@@ -29,9 +29,10 @@ use crate::threads::Threads;
 
 #[derive(Clone, Debug)]
 pub enum Observation<'a> {
-    /// The counters of every living thread. Since the last time, `watched` passed and the targets used `cpu`.
-    Threads {
-        counters: &'a [ThreadCounters],
+    /// The counters of every living thread.
+    Threads(&'a [ThreadCounters]),
+    /// Since the last time, `watched` passed and the targets used `cpu`.
+    Elapsed {
         watched: Duration,
         cpu: Duration,
     },
@@ -173,10 +174,8 @@ impl Search {
 
     pub fn observe(&mut self, now: Duration, observation: Observation) {
         match observation {
-            Observation::Threads { counters, watched, cpu } => {
-                self.threads.update(now, counters, &mut self.rng);
-                self.earn(now, watched, cpu);
-            }
+            Observation::Threads(counters) => self.threads.update(now, counters, &mut self.rng),
+            Observation::Elapsed { watched, cpu } => self.earn(now, watched, cpu),
             Observation::Host { span, others } => self.host.update(now, span, others),
             Observation::Foreseen { thread, sightings } => self.foreseen(now, thread, sightings),
             Observation::Sampled { thread, sighting } => self.sighted(thread, &sighting, false),

@@ -61,7 +61,8 @@ impl World {
         let counters =
             |tid| ThreadCounters { thread: thread(tid), runtime, switches: millis, spawned: millis * self.spawns };
         let counters: Vec<_> = (0..self.threads).map(counters).collect();
-        self.search.observe(self.now, Observation::Threads { counters: &counters, watched, cpu: watched * 2 });
+        self.search.observe(self.now, Observation::Threads(&counters));
+        self.search.observe(self.now, Observation::Elapsed { watched, cpu: watched * 2 });
     }
 
     fn foresee(&mut self, tids: &[u32], sightings: &[Sighting]) {

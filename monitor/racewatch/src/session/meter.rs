@@ -14,6 +14,7 @@ pub struct Meter {
     counters: Counters,
     pub one_off: Duration,
     pub target_cpu: Duration,
+    paid_at: Duration,
     /// When the host's totals were last read, and those totals plus what the targets have added since.
     host: Option<(Duration, u64, Duration)>,
 }
@@ -25,7 +26,14 @@ impl Meter {
     /// All that the main thread has done so far is start-up.
     pub fn start(kernel: &Kernel) -> Self {
         let so_far = thread_cpu_time();
-        Self { settled: so_far, counters: kernel.counters(), one_off: so_far, target_cpu: Duration::ZERO, host: None }
+        Self {
+            settled: so_far,
+            counters: kernel.counters(),
+            one_off: so_far,
+            target_cpu: Duration::ZERO,
+            paid_at: Duration::ZERO,
+            host: None,
+        }
     }
 }
 
@@ -49,13 +57,23 @@ impl Session {
         self.observe(Observation::Explored(took));
     }
 
-    /// Tells the search what the rest of the host is doing. The arguments are what the targets have done since the last call.
-    pub(super) fn meter_host(&mut self, switches: u64, cpu: Duration) {
-        let now = self.now();
+    /// Pays the budget out.
+    pub(super) fn earn(&mut self) {
+        let (now, cpu) = (self.now(), self.targets.take_cpu());
         self.meter.target_cpu += cpu;
+        self.meter.host.iter_mut().for_each(|(.., all_cpu)| *all_cpu += cpu);
+        // Time in which racewatch was stopped earns nothing beyond what the targets' own CPU time does.
+        let watched = now - std::mem::replace(&mut self.meter.paid_at, now);
+        let watched = if self.signals.take_continued() { watched.min(cpu) } else { watched };
+        self.observe(Observation::Elapsed { watched, cpu });
+    }
+
+    /// Tells the search what the rest of the host is doing. The targets have made `switches` since the last call.
+    pub(super) fn meter_host(&mut self, switches: u64) {
+        let now = self.now();
         // A thread that sleeps and wakes counts one switch, and the host two.
         let accounted =
-            self.meter.host.map(|(since, all_switches, all_cpu)| (since, all_switches + 2 * switches, all_cpu + cpu));
+            self.meter.host.map(|(since, all_switches, all_cpu)| (since, all_switches + 2 * switches, all_cpu));
         self.meter.host = accounted;
         if accounted.is_none_or(|(since, ..)| now >= since + HOST_PERIOD)
             && let Some((all_switches, all_cpu)) = host_totals()

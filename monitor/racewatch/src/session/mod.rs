@@ -41,13 +41,13 @@ use self::tally::Tally;
 use self::targets::Targets;
 use self::traps::Traps;
 
-/// Threads are listed this often at first, since rates take two looks and a program that has just started changes fast.
-const FIRST_POLL: Duration = Duration::from_millis(5);
-/// The budget is paid out at each poll, so this also sets the rhythm of the work. After a sleep all caches are cold,
+/// Ticks come this often at first, since a program that has just started changes fast.
+const FIRST_TICK: Duration = Duration::from_millis(5);
+/// The budget is paid out at each tick, so this also sets the rhythm of the work. After a sleep all caches are cold,
 /// and the same work costs far less in a few long bursts than in many short ones.
-const USUAL_POLL: Duration = Duration::from_millis(280);
-/// Listing threads may take this part of the budget. With thousands of them, that makes it rarer.
-const POLLING_SHARE: f64 = 0.1;
+const USUAL_TICK: Duration = Duration::from_millis(280);
+/// Listing threads may take this part of the budget. With thousands of them, most ticks go without.
+const POLLING_SHARE: f64 = 0.15;
 const RAREST_POLL: Duration = Duration::from_secs(10);
 
 pub struct Settings {
@@ -80,7 +80,8 @@ pub struct Session {
     rng: fastrand::Rng,
     /// When watching began. All other times count from it.
     origin: Duration,
-    last_poll: Duration,
+    next_tick: Duration,
+    polls: u64,
     next_poll: Duration,
     first_watch: Option<Duration>,
     unmatched_focus: Vec<String>,
@@ -115,13 +116,14 @@ impl Session {
             findings: Vec::new(),
             tally: Tally::default(),
             rng,
-            last_poll: Duration::ZERO,
+            next_tick: Duration::ZERO,
+            polls: 0,
             next_poll: Duration::ZERO,
             first_watch: None,
             unmatched_focus: Vec::new(),
             pmu_running: has_pmu.then_some(false),
         };
-        session.one_off(Self::poll);
+        session.tick();
         session.check()?;
         Ok(session)
     }
@@ -157,15 +159,15 @@ impl Session {
 
     /// Does what is due, sleeps, and takes in what has happened meanwhile. False when it is time to stop.
     pub fn step(&mut self, limit: Option<Duration>) -> Result<bool> {
-        if self.now() >= self.next_poll {
-            self.poll();
+        if self.now() >= self.next_tick {
+            self.tick();
         }
         self.charge();
         for command in self.search.commands(self.now()) {
             self.obey(command)?;
         }
         let now = self.now();
-        let wake = [self.search.next_wake(now), limit].into_iter().flatten().fold(self.next_poll, Duration::min);
+        let wake = [self.search.next_wake(now), limit].into_iter().flatten().fold(self.next_tick, Duration::min);
         let [exited, rung] = self.kernel.wait(wake.saturating_sub(now), [self.root.as_fd(), self.signals.as_fd()]);
         if rung {
             self.signals.hear();
@@ -176,25 +178,34 @@ impl Session {
         Ok(!exited && !self.signals.ask_to_end() && limit.is_none_or(|limit| self.now() < limit))
     }
 
+    fn tick(&mut self) {
+        let now = self.now();
+        self.next_tick = now + now.clamp(FIRST_TICK, USUAL_TICK);
+        self.earn();
+        if self.pmu_running == Some(true) {
+            self.run_pmu(false);
+        }
+        // Rates take two looks at the threads, so both belong to starting up.
+        if self.polls < 2 {
+            self.one_off(Self::poll);
+        } else if now >= self.next_poll {
+            self.poll();
+        }
+    }
+
     fn poll(&mut self) {
         let (now, began) = (self.now(), scheduling::thread_cpu_time());
         let poll = self.targets.poll(&self.kernel, self.kernel.counters().births, now);
-        // Time in which racewatch was stopped earns nothing beyond what the targets' own CPU time does.
-        let watched = now - std::mem::replace(&mut self.last_poll, now);
-        let watched = if self.signals.take_continued() { watched.min(poll.cpu) } else { watched };
-        self.meter_host(poll.switches, poll.cpu);
-        self.observe(Observation::Threads { counters: &poll.counters, watched, cpu: poll.cpu });
-        let took = scheduling::thread_cpu_time() - began;
-        let affordable = took.as_secs_f64() / (POLLING_SHARE * self.settings.budget.0);
-        let period = Duration::from_secs_f64(affordable.min(RAREST_POLL.as_secs_f64())).max(USUAL_POLL);
-        self.next_poll = now + period.min(now.max(FIRST_POLL).max(4 * took));
+        self.meter_host(poll.switches);
+        self.observe(Observation::Threads(&poll.counters));
+        let affordable =
+            (scheduling::thread_cpu_time() - began).as_secs_f64() / (POLLING_SHARE * self.settings.budget.0);
+        self.next_poll = now + Duration::from_secs_f64(affordable.min(RAREST_POLL.as_secs_f64()));
+        self.polls += 1;
 
         poll.expired.iter().for_each(|&pid| self.targets.remap(pid, &mut self.catalogue, now));
         if !poll.remapped.is_empty() {
             self.one_off(|session| session.load(&poll.remapped));
-        }
-        if self.pmu_running == Some(true) {
-            self.run_pmu(false);
         }
     }
 

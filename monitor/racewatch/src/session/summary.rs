@@ -24,7 +24,7 @@ impl Session {
         self.kernel.want_samples(0);
         self.kernel.run_pmu(false);
         self.search.running().into_iter().for_each(|watch| self.disarm(watch));
-        self.poll();
+        self.earn();
         self.charge();
         let watched = self.coverage();
         self.judge(EXPLANATION_PATIENCE);

@@ -50,8 +50,7 @@ impl Target {
 #[derive(Default)]
 pub struct Poll {
     pub counters: Vec<ThreadCounters>,
-    /// CPU time and context switches since the last look.
-    pub cpu: Duration,
+    /// Context switches since the last look.
     pub switches: u64,
     /// Processes whose code has changed, and those whose map is merely old.
     pub remapped: Vec<Pid>,
@@ -110,6 +109,15 @@ impl Targets {
         }
     }
 
+    /// The CPU time that the targets have used since the last call.
+    pub fn take_cpu(&mut self) -> Duration {
+        let used = |target: &mut Target| {
+            let cpu = target.process.cpu_time().filter(|_| !target.process.has_exited())?;
+            Some(cpu.saturating_sub(std::mem::replace(&mut target.cpu, cpu)))
+        };
+        self.all.values_mut().filter_map(used).sum()
+    }
+
     /// `births` is how many processes the targets have started so far.
     pub fn poll(&mut self, kernel: &Kernel, births: u64, now: Duration) -> Poll {
         if std::mem::replace(&mut self.births, births) != births || !self.newborn.is_empty() {
@@ -123,11 +131,9 @@ impl Targets {
         self.all.retain(|&pid, target| {
             target.states = target.threads.read().unwrap_or_default();
             // The id is checked last: until the process has exited, no other can have taken it over.
-            let cpu = target.process.cpu_time().unwrap_or(target.cpu);
             if target.process.has_exited() {
                 return false;
             }
-            poll.cpu += cpu.saturating_sub(std::mem::replace(&mut target.cpu, cpu));
             poll.counters.extend(target.states.iter().map(|state| state.counters));
             if let Some(first) = target.states.first() {
                 let switches =
