@@ -176,6 +176,9 @@ impl<K: Eq + std::hash::Hash> Ledger<K> {
                     variable: witnessed.variable.clone(),
                     storage: Some(witnessed.storage.clone()),
                     events: witnessed.events.to_vec(),
+                    related: Vec::new(),
+                    fix: None,
+                    stuck: Vec::new(),
                 }),
             }
         }

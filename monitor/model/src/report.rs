@@ -103,8 +103,25 @@ pub struct Finding {
     pub variable: Option<String>,
     #[serde(default)]
     pub storage: Option<Storage>,
-    /// One witnessed occurrence, in order.
+    /// One witnessed occurrence, in order. An atomicity violation has three: the first access of the region, another
+    /// thread's access, and the last access of the region. A lock bug has each thread's acquisitions and waits.
     pub events: Vec<Event>,
+    /// Accesses from other places that have met these on the same bytes.
+    #[serde(default)]
+    pub related: Vec<Event>,
+    /// One sentence: what to change.
+    #[serde(default)]
+    pub fix: Option<String>,
+    /// Threads that are not part of a deadlock but wait for it, grouped by their stacks.
+    #[serde(default)]
+    pub stuck: Vec<Stuck>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stuck {
+    pub threads: u64,
+    /// The wait of one of them.
+    pub wait: Event,
 }
 
 /// Where the raced bytes live.
@@ -122,6 +139,30 @@ pub enum Storage {
 pub enum Action {
     Read,
     Write,
+    /// Took the event's `object`, a lock, and held it at the thread's next event.
+    Acquire,
+    /// Waits for the event's `object`: a lock, a condition or a thread.
+    Wait,
+    /// Signals the event's `object`, a condition.
+    Signal,
+}
+
+/// What a thread holds, waits for or signals.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Object {
+    /// Within one finding, equal names mean the same object and different names different ones.
+    pub name: String,
+    pub kind: ObjectKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ObjectKind {
+    Mutex,
+    ReadLock,
+    WriteLock,
+    Condition,
+    Thread,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -138,6 +179,14 @@ pub struct Event {
     /// The library function, such as `memcpy`, that makes the access when the first frame is a call to it.
     #[serde(default)]
     pub via: Option<String>,
+    #[serde(default)]
+    pub object: Option<Object>,
+    /// The other locks that the thread is known to have held.
+    #[serde(default)]
+    pub holding: Vec<Object>,
+    /// For a wait, the threads that must go on before it can end.
+    #[serde(default)]
+    pub blocked_by: Vec<Tid>,
     /// Innermost first. The inlined frames of one instruction share its address.
     pub stack: Vec<Frame>,
 }

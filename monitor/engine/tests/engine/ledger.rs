@@ -17,6 +17,9 @@ fn witnessed(variable: Option<&str>, lines: [u32; 2]) -> Witnessed {
         action,
         size: None,
         via: None,
+        object: None,
+        holding: Vec::new(),
+        blocked_by: Vec::new(),
         stack: vec![],
     };
     let place = |line| (Frame { file: Some("a.c".into()), line: Some(line), ..Frame::default() }, format!("f{line}"));

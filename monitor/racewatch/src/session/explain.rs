@@ -99,6 +99,9 @@ fn explain(collision: Collision) -> Witnessed {
         action: sides[n].access.action,
         size: Some(sides[n].size),
         via: sides[n].role.via.clone(),
+        object: None,
+        holding: Vec::new(),
+        blocked_by: Vec::new(),
         stack: stacks[n].concat(),
     };
     Witnessed {

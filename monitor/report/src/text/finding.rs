@@ -64,6 +64,9 @@ fn access(event: &Event, name_process: bool) -> String {
     let action = match event.action {
         Action::Read => "read",
         Action::Write => "write",
+        Action::Acquire => "acquire",
+        Action::Wait => "wait",
+        Action::Signal => "signal",
     };
     let words = [
         Some(action.to_owned()),
