@@ -22,15 +22,18 @@ struct {
 __u64 namespace_level;
 __u64 lost_records;
 
-static __always_inline __u32 id_of(struct task_struct *task) {
+static __always_inline __u32 id_at_level(struct task_struct *task, __u64 level) {
     struct pid *pid = BPF_CORE_READ(task, thread_pid);
-    __u64 level = namespace_level;
     int id = 0;
     if (BPF_CORE_READ(pid, level) >= level) {
         void *number = (void *)pid + bpf_core_field_offset(struct pid, numbers) + level * bpf_core_type_size(struct upid);
         bpf_probe_read_kernel(&id, sizeof id, number);
     }
     return id;
+}
+
+static __always_inline __u32 id_of(struct task_struct *task) {
+    return id_at_level(task, namespace_level);
 }
 
 static __always_inline __u32 process_of(struct task_struct *task) {

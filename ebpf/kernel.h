@@ -46,6 +46,7 @@ struct thread_struct {
 };
 
 struct task_struct {
+    unsigned int __state;
     int tgid;
     struct sched_entity se;
     struct mm_struct *mm;

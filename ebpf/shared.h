@@ -4,6 +4,7 @@
 
 #define MAX_WATCHES 16
 #define NO_REGISTER 16
+#define NO_CALL (~0ull)
 #define STACK_CHUNK 1024
 #define STACK_CHUNKS 32
 
@@ -46,7 +47,7 @@ struct probe {
     __u8 stored_kind;
     __u8 writes;
     __u8 holds;
-    __u32 reserved;
+    __u32 polls; // echo: the herald's instruction leaves the bytes alone, so any change is another thread's
 };
 
 enum hold_state { HOLD_FREE, HOLD_CLAIMED, HOLD_OPEN, HOLD_MET, HOLD_STATES };
@@ -59,6 +60,8 @@ struct claim {
     __u64 pid;
     __u64 tid;
     __u64 writes;
+    __u64 value;
+    __u64 flags;
 };
 
 struct watch {
@@ -97,6 +100,7 @@ struct record {
     __u64 address;
     __u64 size;
     __u64 value;
+    __u64 changed; // the first other value that they held while the thread was overtaken
     __u64 hold;    // the two sides of one collision carry the same number
     __u64 exec_id; // changes at every exec
     __u32 kind;
@@ -131,8 +135,10 @@ struct thread {
     __u64 spawned;
     __u64 exec_id;
     __u64 layout; // changes when code is mapped or unmapped
+    __u64 call;   // the system call that it sleeps in, or NO_CALL
     __u32 tid;
-    __u32 reserved;
+    __u32 own_tid; // as its own PID namespace numbers it, and as locks name their owner
+    __u8 name[16];
 };
 
 #endif

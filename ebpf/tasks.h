@@ -5,6 +5,8 @@
 
 #include "common.h"
 
+#define TASK_INTERRUPTIBLE 1
+
 // How many threads each thread has started.
 struct {
     __uint(type, BPF_MAP_TYPE_LRU_HASH);
@@ -64,8 +66,11 @@ int list_threads(struct bpf_iter__task *context) {
         .past_switches = task->signal->nvcsw + task->signal->nivcsw,
         .exec_id = task->self_exec_id,
         .layout = mm->exec_vm,
+        .call = task->__state & TASK_INTERRUPTIBLE ? ((struct pt_regs *)bpf_task_pt_regs(task))->orig_ax : NO_CALL,
         .tid = id_of(task),
     };
+    thread.own_tid = namespace_level == task->thread_pid->level ? thread.tid : id_at_level(task, task->thread_pid->level);
+    __builtin_memcpy(thread.name, task->comm, sizeof thread.name);
     __u64 *spawned = bpf_map_lookup_elem(&spawners, &thread.tid);
     thread.spawned = spawned ? *spawned : 0;
     read_registers(task, &thread.registers);

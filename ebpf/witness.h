@@ -101,6 +101,7 @@ struct wait {
     __u64 address;
     __u64 size; // 0 if the bytes are not polled
     __u64 value;
+    __u64 changed;
     __u32 slot;
     __u32 overtaken;
 };
@@ -108,8 +109,9 @@ struct wait {
 static long wait_a_moment(__u32 round, struct wait *wait) {
     struct watch *watch = &watches[wait->slot % MAX_WATCHES];
     __u64 now = bpf_ktime_get_ns(), value;
-    if (wait->size && round % 16 == 0 && !read_value(&value, wait->address, wait->size) && value != wait->value)
-        wait->overtaken = true;
+    bool polls = wait->size && !wait->overtaken && round % 16 == 0;
+    if (polls && !read_value(&value, wait->address, wait->size) && value != wait->value)
+        wait->overtaken = true, wait->changed = value;
     bool met = *(volatile __u64 *)&watch->hold % HOLD_STATES == HOLD_MET;
     if ((met || wait->overtaken) && wait->until_ns > now + PARTING_NS)
         wait->until_ns = now + PARTING_NS;
@@ -122,7 +124,7 @@ static __always_inline bool open_hold(struct watch *watch, struct record *hit, b
         return false;
     if (__sync_val_compare_and_swap(&watch->hold, HOLD_FREE, HOLD_CLAIMED) != HOLD_FREE)
         return false;
-    watch->holder = (struct claim){hit->address, hit->size, stack_pointer, hit->pid, hit->tid, writes};
+    watch->holder = (struct claim){hit->address, hit->size, stack_pointer, hit->pid, hit->tid, writes, hit->value, hit->flags};
     __sync_lock_test_and_set(&watch->hold, ++watch->holds * HOLD_STATES + HOLD_OPEN);
     return true;
 }
@@ -140,6 +142,7 @@ static __always_inline void sit_out_hold(struct watch *watch, __u32 slot, struct
 
     __u64 hold = __sync_lock_test_and_set(&watch->hold, HOLD_FREE);
     hit->hold = hold / HOLD_STATES;
+    hit->changed = wait.changed;
     hit->flags |= HIT_HELD | (hold % HOLD_STATES == HOLD_MET ? HIT_COLLIDED : 0) | (wait.overtaken ? HIT_OVERTAKEN : 0);
     __sync_fetch_and_add(&watch->held_ns, bpf_ktime_get_ns() - hit->time_ns);
 }
@@ -157,11 +160,13 @@ static __always_inline void herald(void *context, struct watch *watch, struct re
 }
 
 // An echo counts only for the thread, and the stack, that has just come through the herald.
-static __always_inline bool echoes(struct watch *watch, struct record *hit, __u64 stack_pointer) {
+static __always_inline bool echoes(struct watch *watch, struct record *hit, __u64 stack_pointer, bool polls) {
     if (watch->holder.tid != hit->tid || stack_pointer - watch->holder.stack_pointer + 128 > 256)
         return false;
     hit->address = watch->holder.address;
     hit->size = watch->holder.size;
+    hit->value = watch->holder.value;
+    hit->flags |= polls ? watch->holder.flags & HIT_VALUE : 0;
     return true;
 }
 
@@ -185,7 +190,7 @@ int on_trap(struct perf_context *context) {
     if (watch->id != probe->watch_id || watch->spent)
         return 1;
     __u64 stack_pointer = registers.general[4];
-    bool is_echo = probe->kind == PROBE_ECHO && echoes(watch, &hit, stack_pointer);
+    bool is_echo = probe->kind == PROBE_ECHO && echoes(watch, &hit, stack_pointer, probe->polls);
     if (hit.time_ns > watch->deadline_ns && !is_echo)
         return spend(context, watch, &hit);
 

@@ -23,6 +23,10 @@ pub enum Call {
     Unlock,
     /// Waits on a condition: releases the mutex in the second argument, and takes it again.
     Wait,
+    /// Wakes those who wait on the condition or semaphore in the first argument.
+    Signal,
+    /// Starts a thread.
+    Spawn,
     NoReturn,
     /// Offers the CPU to other threads.
     Yield,
@@ -67,6 +71,8 @@ fn c_runtime(name: &str) -> Option<Call> {
         "pthread_cond_wait" | "pthread_cond_timedwait" | "pthread_cond_clockwait" | "cnd_wait" | "cnd_timedwait" => {
             Call::Wait
         }
+        "pthread_cond_signal" | "pthread_cond_broadcast" | "cnd_signal" | "cnd_broadcast" | "sem_post" => Call::Signal,
+        "pthread_create" | "thrd_create" => Call::Spawn,
         "malloc"
         | "calloc"
         | "realloc"

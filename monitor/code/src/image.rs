@@ -100,6 +100,13 @@ impl Image {
         })
     }
 
+    /// Whether rustc made part of it.
+    pub fn has_rust(&self) -> bool {
+        let comment =
+            self.section_size(".comment").filter(|&size| size < 1 << 16).and_then(|_| self.section(".comment"));
+        comment.is_some_and(|(_, text)| text.split(|&byte| byte == 0).any(|line| line.starts_with(b"rustc ")))
+    }
+
     /// Whether the image is linked for one address (not PIE), so that its code may hold absolute addresses.
     pub fn is_fixed(&self) -> bool {
         self.elf.fixed

@@ -15,6 +15,8 @@ const LEAST_PATIENCE: Duration = Duration::from_micros(400);
 const LONGEST_PATIENCE: Duration = Duration::from_micros(1500);
 /// When one site is this many times as frequent as the other, it uses up the traps before the other comes by.
 const LOPSIDED: f64 = 15.0;
+/// How many threads one watch catches before a nesting. The locks may be other ones each time.
+const NESTINGS: u32 = 4;
 /// Hits a second.
 const FREQUENT: f64 = 2000.0;
 
@@ -57,10 +59,14 @@ pub(crate) struct Draft {
 
 pub(crate) fn draft(candidate: &Candidate, sites: &Sites) -> Option<Draft> {
     match candidate.subject {
+        Subject::Pair(..) if candidate.is_region() => Some(region(candidate, candidate.sides(sites)?)),
         Subject::Pair(..) => pair(candidate, candidate.sides(sites)?, sites),
         // A word that changes but is not written within moments is written seldom.
         Subject::Word(_) => Some(survey(data(candidate.bytes?, true), 1, escalated(4 * candidate.silences))),
         Subject::Scout(site) => Some(survey(Aim::Scout(site), 1, escalated(candidate.silences + 1))),
+        Subject::Nesting(site) => {
+            Some(Draft { seeds: NESTINGS, ..survey(Aim::Nesting(site), NESTINGS, escalated(candidate.silences + 2)) })
+        }
     }
 }
 
@@ -101,6 +107,27 @@ fn pair(candidate: &Candidate, [a, b]: [&SiteInfo; 2], sites: &Sites) -> Option<
         _ => None,
     };
     other.or_else(|| Some(by_site(candidate, [a, b], sites)))
+}
+
+/// Only the thread that is about to enter the region is held.
+fn region(candidate: &Candidate, [entry, remote]: [&SiteInfo; 2]) -> Draft {
+    let is_lopsided = entry.rate().zip(remote.rate()).is_some_and(|(low, high)| LOPSIDED * low < high);
+    let mut aims = [(entry, true), (remote, false)].map(|(site, hold)| Aim::Site { approach: site.approach(), hold });
+    // One breakpoint cannot serve both, as when the other thread runs the same region.
+    if let Some(bytes) = candidate.bytes.filter(|_| aims[0].shares_address_with(&aims[1])) {
+        aims[1] = data(bytes, remote.access.writes());
+    }
+    let by_site = || Draft {
+        way: Way::BySite,
+        aims: aims.into_iter().collect(),
+        needs: Needs::Everyone,
+        executors: executors(&[entry, remote]),
+        window: time_for(3, entry),
+        traps: 32,
+        holds: 3,
+        seeds: 0,
+    };
+    from_rare_side(entry).filter(|_| is_lopsided && candidate.tries % 8 != 7).unwrap_or_else(by_site)
 }
 
 fn by_site(candidate: &Candidate, [a, b]: [&SiteInfo; 2], sites: &Sites) -> Draft {
@@ -177,7 +204,7 @@ fn by_address(bytes: Bytes, held: &SiteInfo, other: &SiteInfo, window: Duration)
 fn from_rare_side(rare: &SiteInfo) -> Option<Draft> {
     // The longer the wait for an access, the more a long hold is worth.
     let patience = (time_for(1, rare) / 100).clamp(LEAST_PATIENCE, LONGEST_PATIENCE);
-    let late = Aim::Late { writes_only: !rare.access.writes(), patience };
+    let late = Aim::Late { writes_only: !rare.access.fears_reads(), patience };
     (rare.ends_region() && !rare.in_runtime).then(|| Draft {
         way: Way::FromRareSide,
         aims: smallvec![Aim::Herald(rare.approach()), Aim::Echo(rare.access), late],

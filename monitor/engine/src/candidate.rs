@@ -5,8 +5,8 @@
 
 use std::time::Duration;
 
-use racewatch_model::report::Verdict;
-use racewatch_model::{AccessId, Bytes, Form, Location, Pid, Site};
+use racewatch_model::report::{Action, Verdict};
+use racewatch_model::{AccessId, Bytes, Form, Link, Location, Pid, Site};
 
 use crate::sites::{SiteInfo, Sites};
 
@@ -17,16 +17,18 @@ pub(crate) const FOLLOW_UPS: u8 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Subject {
-    /// A write and another access. A write paired with itself also stands for partners that are not known yet.
+    /// A write and another access, or the entry of a region and an access that would break it. A write paired with itself also stands for partners that are not known yet.
     Pair(AccessId, AccessId),
     /// A global that changes though no known site writes it.
     Word(Location),
     /// A function that has not been seen to run.
     Scout(Site),
+    /// A place from which a thread may go on to nest two locks.
+    Nesting(Site),
 }
 
 impl Subject {
-    /// At least one of the two writes.
+    /// An entry comes first, and otherwise a write.
     pub fn pair(a: AccessId, b: AccessId) -> Self {
         let writes_first = |id: AccessId| (std::cmp::Reverse(id.1), id.0);
         if writes_first(a) <= writes_first(b) { Self::Pair(a, b) } else { Self::Pair(b, a) }
@@ -52,7 +54,8 @@ pub(crate) struct Candidate {
     pub pid: Pid,
     /// Where two threads were last seen to meet.
     pub bytes: Option<Bytes>,
-    /// How often two threads touched the same bytes with no common lock, and with one.
+    /// How often two threads touched the same bytes with no common lock, and with one. For a nesting, `bare` says
+    /// that its locks could be part of a cycle.
     pub bare: u32,
     pub guarded: u32,
     pub traffic: Traffic,
@@ -114,7 +117,14 @@ impl Candidate {
 
     /// Nothing more is to be learned: it is watched only to keep its count alive.
     pub fn is_settled(&self, sites: &Sites) -> bool {
-        self.follow_ups == 0 && self.sides(sites).is_some_and(|[a, b]| a.settled && b.settled)
+        self.follow_ups == 0
+            && self
+                .sides(sites)
+                .is_some_and(|[a, b]| a.settled && (b.settled || a.access.entry().is_some() && self.verdict.is_some()))
+    }
+
+    pub fn is_region(&self) -> bool {
+        matches!(self.subject, Subject::Pair((_, Action::Acquire), _))
     }
 
     pub fn weight(&self, sites: &Sites) -> f32 {
@@ -123,6 +133,8 @@ impl Candidate {
             (_, Some(sides)) => self.odds(sides),
             (Subject::Word(_), _) if self.is_bare() => 150.0,
             (Subject::Word(_), _) => 12.0,
+            (Subject::Nesting(_), _) if self.is_bare() => 120.0,
+            (Subject::Nesting(_), _) => 6.0,
             _ => 1.0,
         };
         let known = match self.verdict {
@@ -135,6 +147,14 @@ impl Candidate {
     }
 
     fn odds(&self, [a, b]: [&SiteInfo; 2]) -> f32 {
+        let known = if a.reported && self.verdict.is_none() || a.settled || b.settled { 0.1 } else { 1.0 };
+        let presence = a.presence().min(b.presence());
+        if let Some(link) = a.access.entry() {
+            // Only a lost update pages, and correct programs are full of the other kinds of region.
+            let odds = if link == Link::Update { 400.0 } else { 80.0 };
+            let sharing = if self.bare == 0 { 0.15 } else { 1.0 };
+            return odds * sharing * presence * if a.reported { 0.1 } else { 1.0 };
+        }
         let sharing = match (self.bare, self.guarded) {
             (0, 0) if a.is_mostly_locked() && b.is_mostly_locked() => 0.3,
             (0, 0) if a.access.id() != b.access.id() => 3.0,
@@ -158,11 +178,7 @@ impl Candidate {
             _ => 1.0,
         };
         let locked = if self.is_bare() && a.is_mostly_locked() && b.is_mostly_locked() { 0.15 } else { 1.0 };
-        sharing
-            * form
-            * locked
-            * a.presence().min(b.presence())
-            * if a.reported && self.verdict.is_none() || a.settled || b.settled { 0.1 } else { 1.0 }
+        sharing * form * locked * presence * known
     }
 
     /// Lower goes first.
@@ -193,6 +209,7 @@ impl std::fmt::Display for Subject {
             Self::Pair((a, does_a), (b, does_b)) => write!(f, "{does_a:?} {a} x {does_b:?} {b}"),
             Self::Word(location) => write!(f, "word {:#x}", location.offset),
             Self::Scout(entry) => write!(f, "function {entry}"),
+            Self::Nesting(at) => write!(f, "nesting {at}"),
         }
     }
 }

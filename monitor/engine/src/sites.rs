@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use racewatch_model::report::Action;
 use racewatch_model::{Access, AccessId, Approach, Bytes, Form, Location, Lockset, Sighting, Source, Thread};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -158,7 +159,7 @@ impl Sites {
 
     pub fn unlocked_readers(&self, location: Location) -> u32 {
         self.touches_of(location)
-            .filter(|site| !site.access.writes() && !site.is_mostly_locked() && site.odds > 0.2)
+            .filter(|site| site.access.action == Action::Read && !site.is_mostly_locked() && site.odds > 0.2)
             .count() as u32
     }
 
@@ -228,7 +229,7 @@ impl Sites {
             let (other, by_other_thread) = (self.all[theirs.site as usize].access, theirs.thread != thread);
             crossed |= by_other_thread;
             returned |= theirs.site == index;
-            if other.writes() || sighting.access.writes() {
+            if other.conflicts_with(&sighting.access) {
                 conflicts.push(Conflict {
                     other: other.id(),
                     by_other_thread,

@@ -97,13 +97,33 @@ pub(crate) fn of_call(module: ModuleId, instruction: &Instruction, call: Call) -
     writes.map(|span| side(Action::Write, span)).into_iter().chain(reads.map(|span| side(Action::Read, span))).collect()
 }
 
-fn instruction_at(module: &Module, at: FileAddr) -> Instruction {
+pub(crate) fn instruction_at(module: &Module, at: FileAddr) -> Instruction {
     Decoder::with_ip(64, &module.image.read(at, 15).unwrap_or_default(), at.0, DecoderOptions::NONE).decode()
 }
 
 /// The name of the function that the instruction at `at` calls or jumps to.
 pub fn callee_at(module: &Module, at: FileAddr) -> Option<&str> {
     module.image.branch_name(&instruction_at(module, at))
+}
+
+/// Whether the instruction at `at` computes with its memory operand, and does not merely load or store it.
+pub fn is_operand_of_arithmetic(module: &Module, at: FileAddr) -> bool {
+    use Mnemonic::{Add, And, Cmp, Imul, Or, Sub, Test, Xor};
+    let instruction = instruction_at(module, at);
+    matches!(instruction.mnemonic(), Add | And | Cmp | Imul | Or | Sub | Test | Xor)
+}
+
+/// The instructions between the start of its function and `at`.
+pub(crate) fn code_before(module: &Module, at: FileAddr) -> Vec<Instruction> {
+    module.image.function_at(at).map(|function| module.image.instructions(function.start..at)).unwrap_or_default()
+}
+
+/// The stores to memory other than the stack that come straight before `at`.
+pub fn stores_just_before(module: &Module, at: FileAddr) -> Vec<FileAddr> {
+    let code = code_before(module, at);
+    let straight = code.iter().rev().take_while(|it| it.flow_control() == FlowControl::Next).take(SOURCE_REACH);
+    let accesses = straight.filter_map(|it| explicit(module.id, it, &mut InstructionInfoFactory::new()));
+    accesses.filter(|it| it.writes() && it.operand.base != Some(Reg::RSP)).map(|it| it.site.address).collect()
 }
 
 pub fn of(module: &Module, instruction: &Instruction) -> Accesses {
@@ -146,7 +166,7 @@ pub(crate) fn leads_straight<'a>(
 pub fn sighting(module: &Module, access: Access) -> Sighting {
     let at = access.site.address;
     let straight_load = || {
-        let code = module.image.instructions(module.image.function_at(at)?.start..at);
+        let code = code_before(module, at);
         let (near, mut info) = (&code[code.len().saturating_sub(SOURCE_REACH)..], InstructionInfoFactory::new());
         near.iter().rev().find_map(|instruction| {
             let load = explicit(module.id, instruction, &mut info).filter(|load| !load.writes())?;

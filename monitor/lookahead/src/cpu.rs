@@ -17,6 +17,8 @@ const OVERFLOW: u64 = 1 << 11;
 #[derive(Clone, Copy)]
 pub(crate) struct Touch {
     pub address: Value,
+    /// What the operand's index register held.
+    pub index: u64,
     pub kind: Kind,
     pub loaded: Option<Value>,
     pub stored: Option<Value>,
@@ -32,7 +34,7 @@ pub(crate) struct Cpu<'a> {
     pub fs_base: u64,
     pub memory: Memory<'a>,
     pub touch: Option<Touch>,
-    /// The taint that the next shared load gets.
+    /// The taint that the current instruction's load gets, if it is a shared one.
     pub next_taint: u64,
 }
 
@@ -108,7 +110,8 @@ impl<'a> Cpu<'a> {
         } else {
             self.memory.kind(address.bits)
         };
-        self.touch = Some(Touch { address, kind, loaded: None, stored: None });
+        let index = general(instruction.memory_index()).map_or(0, |reg| self.get(reg).bits);
+        self.touch = Some(Touch { address, index, kind, loaded: None, stored: None });
     }
 
     /// Loads from the memory operand. What a pointer leads to counts as computed from the pointer.

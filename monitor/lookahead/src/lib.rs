@@ -10,63 +10,34 @@
 pub mod access;
 mod cpu;
 mod decoded;
+mod locks;
 mod memory;
+mod prelude;
+mod regions;
+mod route;
+mod sections;
 mod semantics;
+mod sequel;
 mod space;
 pub mod stack;
 mod trace;
 mod value;
 mod walk;
 
-use racewatch_model::{Access, Addr, Sighting, Site, Snapshot};
+use racewatch_model::{Access, Addr, NestedLocks, Sighting, Site, Snapshot};
 
+pub use crate::locks::{Holding, Predicate};
+pub use crate::prelude::{OBJECT_SIZE, Prelude};
+pub use crate::regions::{Breach, Intrusion};
+pub use crate::sequel::{Load, Poll, Sequel, Store};
 pub use crate::space::{LiveMemory, Loaded, Module, Space, View};
 use crate::trace::Trace;
 use crate::walk::{Knowledge, Manner, Walk};
 
 /// How many instructions one exploration runs at most.
 const EXPLORED_STEPS: u32 = 2500;
-const FOLLOWED_STEPS: u32 = 1200;
+const FOLLOWED_STEPS: u32 = 2500;
 const STRAYING_STEPS: u32 = 150;
-const STRAYING_RUNS: usize = 16;
-
-/// What a thread that was caught at an access may go on to do, on any of several paths.
-/// Times are in instructions from the access.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Sequel {
-    /// The loaded value goes into a compare-and-swap.
-    pub feeds_swap: bool,
-    /// When it first makes any compare-and-swap.
-    pub swaps_at: Option<u32>,
-    /// The shared words that it stores to.
-    pub stores: Vec<Store>,
-    /// The shared words that it loads without a lock.
-    pub loads: Vec<Load>,
-    pub polls: Vec<Poll>,
-}
-
-/// A load that is repeated with no store in between, and no call but to yield the CPU.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Poll {
-    pub site: Site,
-    pub yields: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Load {
-    pub address: Addr,
-    pub time: u32,
-    /// The value is tested for equality with a variable that does not come from the first access.
-    pub is_compared: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Store {
-    pub address: Addr,
-    pub access: Access,
-    /// The value is computed from the one that was there.
-    pub is_update: bool,
-}
 
 /// The bytes that a thread is about to access, and up to eight of them as they were at that moment.
 #[derive(Clone, Copy, Debug)]
@@ -83,6 +54,13 @@ pub enum Place {
     Chosen,
 }
 
+/// What a thread could do next.
+pub struct Foresight {
+    /// Its shared accesses, and its ways into regions.
+    pub sightings: Vec<Sighting>,
+    pub nestings: Vec<NestedLocks>,
+}
+
 pub struct Lookahead {
     knowledge: Knowledge,
 }
@@ -97,15 +75,16 @@ impl Lookahead {
         self.knowledge.decoded.contains(site)
     }
 
-    /// The shared accesses that the thread could make next. Unless the very `place` of the snapshot is of interest,
+    /// Unless the very `place` of the snapshot is of interest,
     /// the run sometimes starts in an outer frame.
-    pub fn explore(&mut self, view: View, snapshot: &Snapshot, place: Place) -> Vec<Sighting> {
+    pub fn explore(&mut self, view: View, snapshot: &Snapshot, place: Place) -> Foresight {
         let mut walk = Walk::new(view, snapshot, &mut self.knowledge, Manner::Exploring);
         if place == Place::Random {
             walk.maybe_start_further_out();
         }
-        walk.run(EXPLORED_STEPS);
-        walk.into_trace().into_sightings()
+        let trace = walk.run(EXPLORED_STEPS);
+        let sightings = trace.sightings().chain(regions::entries(&trace)).collect();
+        Foresight { sightings, nestings: locks::nesting_places(view, &trace) }
     }
 
     /// For a thread that stands before a load: the store to the same bytes that is sure to follow,
@@ -114,20 +93,11 @@ impl Lookahead {
         self.follow(view, snapshot, Some(known), Manner::Following).write_back(known.address)
     }
 
-    pub fn sequel(&mut self, view: View, snapshot: &Snapshot, known: Option<Known>) -> Sequel {
-        let mut sequel = Sequel::default();
-        for manner in [Manner::Following].into_iter().chain([Manner::Straying; STRAYING_RUNS]) {
-            self.follow(view, snapshot, known, manner).add_to(&mut sequel, known.map(|known| known.address));
-        }
-        sequel
-    }
-
     fn follow(&mut self, view: View, snapshot: &Snapshot, known: Option<Known>, manner: Manner) -> Trace {
         let mut walk = Walk::new(view, snapshot, &mut self.knowledge, manner);
         if let Some(known) = known {
             walk.assume(known);
         }
-        walk.run(if manner == Manner::Following { FOLLOWED_STEPS } else { STRAYING_STEPS });
-        walk.into_trace()
+        walk.run(if manner == Manner::Following { FOLLOWED_STEPS } else { STRAYING_STEPS })
     }
 }

@@ -36,6 +36,11 @@ struct Word {
     tainted: u64,
 }
 
+/// Whether the run itself has allocated the bytes at `address`.
+pub(crate) fn is_fresh(address: u64) -> bool {
+    (FRESH..FRESH + (1 << 44)).contains(&address)
+}
+
 pub(crate) struct Memory<'a> {
     view: View<'a>,
     snapshot: &'a Snapshot,
@@ -83,7 +88,7 @@ impl<'a> Memory<'a> {
     }
 
     pub fn kind(&mut self, address: u64) -> Kind {
-        if self.private.iter().any(|range| range.contains(&address)) || (FRESH..FRESH + (1 << 44)).contains(&address) {
+        if self.private.iter().any(|range| range.contains(&address)) || is_fresh(address) {
             return Kind::Private;
         }
         match self.view.space.mapping_at(Addr(address)) {

@@ -33,13 +33,15 @@ pub struct Module {
     pub image: Arc<Image>,
     pub path: PathBuf,
     pub is_runtime: bool,
+    /// It has Rust's standard library in it.
+    pub is_rust: bool,
 }
 
 impl Module {
     pub fn new(id: ModuleId, image: Image, path: PathBuf) -> Self {
         let name = image.soname().or_else(|| path.file_name()?.to_str()).unwrap_or_default();
         let is_runtime = RUNTIMES.iter().any(|runtime| name.starts_with(runtime));
-        Self { id, image: Arc::new(image), path, is_runtime }
+        Self { id, is_rust: image.has_rust(), image: Arc::new(image), path, is_runtime }
     }
 
     /// Loads the tables that looking ahead needs, which is otherwise done on first use.

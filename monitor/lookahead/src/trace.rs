@@ -1,39 +1,62 @@
-//! The record of one run: its shared accesses, the locks held at each, and which stores were computed from which loads.
+//! The record of one run: its shared accesses, and what became of the values that it loaded.
 
-use racewatch_model::{Access, AccessId, Addr, Bytes, Form, Location, Lockset, Sighting, Source};
+use racewatch_model::{Access, AccessId, Addr, Bytes, Form, Sighting, Source};
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 
-use crate::{Load, Poll, Sequel, Store};
+use crate::Poll;
+use crate::route::{Point, Route};
+use crate::sections::Sections;
+use crate::value::Value;
 
 /// More executions of one site tell little more.
 const MAX_SIGHTINGS_OF_A_SITE: u8 = 3;
 
-pub(crate) type Held = SmallVec<[(Location, bool); 4]>;
-
 pub(crate) struct Step {
     pub sighting: Sighting,
-    pub time: u32,
-    /// The step whose load this store was computed from, if the thread is sure to get from there to here.
-    pub completes: Option<usize>,
+    pub point: Point,
+    /// What the operand's index register held.
+    pub index: u64,
+    pub stored: Option<Value>,
+    /// What the load found, and how much an update added to it.
+    pub loaded: u64,
+    pub added: i64,
+    /// The thread's previous step on the same address.
+    pub previous: Option<usize>,
+    /// The step whose load this store was computed from, and whether the thread is sure to get from there to here.
+    pub origin: Option<usize>,
+    pub completes: bool,
+    /// When a branch on the way here was last a guess, and when code that might wait was last skipped.
+    pub last_guess: u32,
+    pub last_gap: u32,
+    /// The frame and time of the first branch on the loaded value itself, and not on what it points to.
+    pub tested: Option<(u32, u32)>,
+    pub is_followed: bool,
+    /// The value is tested for equality with a variable that does not come from the run's first access.
+    pub is_compared: bool,
+    pub feeds_swap: bool,
+    pub poll: Option<Poll>,
     /// How many stores the thread had made before, to any memory.
     stores: u32,
     yields: u32,
-    poll: Option<Poll>,
-    is_compared: bool,
-    feeds_swap: bool,
 }
 
 pub(crate) struct Trace {
     pub steps: Vec<Step>,
-    pub held: Held,
+    pub route: Route,
+    pub sections: Sections,
     pub yields: u32,
     /// When the latest compare-and-swap was, and the first.
     pub last_swap: u32,
-    first_swap: Option<u32>,
+    pub first_swap: Option<u32>,
+    /// The blocks that the run has freed.
+    pub frees: Vec<Addr>,
+    pub spawns: Vec<Point>,
     /// For each bit of a taint, the load that it stands for.
     loads: [Option<u16>; 64],
     load_count: u32,
+    /// The bits whose values have been neither tested nor followed as pointers, and those that have not been followed.
+    unused: u64,
+    unfollowed: u64,
     counts: FxHashMap<AccessId, u8>,
     latest: FxHashMap<Addr, usize>,
 }
@@ -42,12 +65,17 @@ impl Trace {
     pub fn new() -> Self {
         Self {
             steps: Vec::with_capacity(128),
-            held: Held::new(),
+            route: Route::new(),
+            sections: Sections::default(),
             yields: 0,
             last_swap: 0,
             first_swap: None,
+            frees: Vec::new(),
+            spawns: Vec::new(),
             loads: [None; 64],
             load_count: 0,
+            unused: 0,
+            unfollowed: 0,
             counts: FxHashMap::default(),
             latest: FxHashMap::default(),
         }
@@ -60,21 +88,30 @@ impl Trace {
         *count <= MAX_SIGHTINGS_OF_A_SITE
     }
 
-    /// Gives the current taint bit to `step`, and returns the next one.
-    pub fn loaded(&mut self, step: Option<usize>) -> u64 {
-        self.loads[self.load_count as usize % 64] = step.and_then(|step| step.try_into().ok());
-        self.load_count += 1;
+    /// The taint of the next load that is recorded.
+    pub fn next_taint(&self) -> u64 {
         1 << (self.load_count % 64)
     }
 
-    fn loads_in(&self, taint: u64) -> impl Iterator<Item = usize> + use<> {
-        let (loads, mut rest) = (self.loads, taint);
+    pub fn loaded(&mut self, step: Option<usize>) {
+        self.unused |= self.next_taint();
+        self.unfollowed |= self.next_taint();
+        self.loads[self.load_count as usize % 64] = step.and_then(|step| step.try_into().ok());
+        self.load_count += 1;
+    }
+
+    fn loads_in(loads: &[Option<u16>; 64], taint: u64) -> impl Iterator<Item = usize> {
+        let mut rest = taint;
         let bits = std::iter::from_fn(move || {
             let bit = rest.trailing_zeros();
             rest &= rest.checked_sub(1)?;
             Some(bit as usize)
         });
-        bits.filter_map(move |bit| loads[bit].map(usize::from))
+        bits.filter_map(|bit| loads[bit].map(usize::from))
+    }
+
+    fn each_load(&mut self, taint: u64, change: impl Fn(&mut Step)) {
+        Self::loads_in(&self.loads, taint).for_each(|step| change(&mut self.steps[step]));
     }
 
     /// The latest load of the bytes of `store` among those that `taint` stands for.
@@ -88,12 +125,12 @@ impl Trace {
                     _ => false,
                 }
         };
-        self.loads_in(taint).filter(same_bytes).max()
+        Self::loads_in(&self.loads, taint).filter(same_bytes).max()
     }
 
     /// Whether `step` is still the thread's latest access to its bytes.
     pub fn is_latest(&self, step: usize) -> bool {
-        self.steps[step].sighting.bytes.is_some_and(|bytes| self.latest.get(&bytes.address) == Some(&step))
+        self.steps[step].address().is_some_and(|address| self.latest.get(&address) == Some(&step))
     }
 
     pub fn record(
@@ -101,106 +138,106 @@ impl Trace {
         access: Access,
         bytes: Option<Bytes>,
         source: Option<Source>,
-        time: u32,
+        point: Point,
         stores: u32,
-    ) -> usize {
-        let mut locks = Lockset::default();
-        self.held.iter().for_each(|&(lock, shared)| locks.insert(lock, shared));
-        let index = self.steps.len();
+    ) -> &mut Step {
         let mut gap_before = u32::MAX;
-        let earlier = bytes.and_then(|bytes| self.latest.insert(bytes.address, index));
+        let previous = bytes.and_then(|bytes| self.latest.insert(bytes.address, self.steps.len()));
         // Each call to yield has stored its return address.
         let stores = stores.wrapping_sub(self.yields);
-        let repeated = earlier
+        let repeated = previous
             .map(|earlier| &self.steps[earlier])
             .filter(|it| (it.sighting.access, it.stores) == (access, stores));
         let poll = repeated.map(|earlier| Poll { site: access.site, yields: earlier.yields != self.yields });
-        if let Some(earlier) = earlier
+        if let Some(earlier) = previous
             && let earlier = &mut self.steps[earlier]
             && earlier.sighting.access.site != access.site
         {
-            gap_before = if source.is_some() { 0 } else { time - earlier.time };
+            gap_before = if source.is_some() { 0 } else { point.time - earlier.time() };
             earlier.sighting.gap_after = gap_before;
         }
-        let sighting = Sighting { locks, source, gap_before, ..Sighting::bare(access, bytes) };
         self.steps.push(Step {
-            sighting,
-            time,
-            completes: None,
-            stores,
-            yields: self.yields,
-            poll,
+            sighting: Sighting { source, gap_before, ..Sighting::bare(access, bytes) },
+            point,
+            index: 0,
+            stored: None,
+            loaded: 0,
+            added: 0,
+            previous,
+            origin: None,
+            completes: false,
+            last_guess: 0,
+            last_gap: 0,
+            tested: None,
+            is_followed: false,
             is_compared: false,
             feeds_swap: false,
+            poll,
+            stores,
+            yields: self.yields,
         });
-        index
+        self.steps.last_mut().expect("just pushed")
     }
 
     pub fn compared(&mut self, taint: u64) {
-        let from_opening = taint & 1 == 1 && self.steps.first().is_some_and(|step| step.time <= 1);
-        self.loads_in(taint).for_each(|step| self.steps[step].is_compared |= !from_opening);
+        let from_opening = taint & 1 == 1 && self.steps.first().is_some_and(|step| step.time() <= 1);
+        self.each_load(taint, |step| step.is_compared |= !from_opening);
+    }
+
+    pub fn tested(&mut self, taint: u64, frame: u32, time: u32) {
+        self.each_load(taint & self.unused, |step| step.tested = Some((frame, time)));
+        self.unused &= !taint;
+    }
+
+    /// An address has been computed from these loads.
+    pub fn followed(&mut self, taint: u64) {
+        self.each_load(taint & self.unfollowed, |step| step.is_followed = true);
+        self.unused &= !taint;
+        self.unfollowed &= !taint;
     }
 
     pub fn swapped(&mut self, taint: u64, time: u32) {
         self.last_swap = time;
         self.first_swap.get_or_insert(time);
-        self.loads_in(taint).for_each(|step| self.steps[step].feeds_swap = true);
+        self.each_load(taint, |step| step.feeds_swap = true);
     }
 
-    pub fn acquire(&mut self, lock: Location, shared: bool) {
-        self.held.push((lock, shared));
+    pub fn is_lock(&self, step: &Step) -> bool {
+        self.sections.all.iter().any(|section| Some(section.lock.address) == step.address())
     }
 
-    /// False if the lock was not acquired during this run.
-    pub fn release(&mut self, lock: Location) -> bool {
-        self.held.iter().rposition(|held| held.0 == lock).map(|position| self.held.remove(position)).is_some()
-    }
-
-    /// Releasing a lock that the run did not acquire shows that it was held from the start.
-    pub fn release_or_backdate(&mut self, lock: Location) {
-        if !self.release(lock) {
-            self.steps.iter_mut().for_each(|step| step.sighting.locks.insert(lock, false));
-        }
-    }
-
-    pub fn into_sightings(self) -> Vec<Sighting> {
-        self.steps.into_iter().map(|step| step.sighting).collect()
+    /// Each step's sighting, with the locks held at it.
+    pub fn sightings(&self) -> impl Iterator<Item = Sighting> {
+        let locks = |step: &Step| self.sections.throughout(step.time(), step.time());
+        self.steps.iter().map(move |step| Sighting { locks: locks(step), ..step.sighting })
     }
 
     /// The access at which the run began, if it was to `address`.
-    fn opening(&self, address: Addr) -> Option<&Step> {
-        self.steps.first().filter(|step| step.time <= 1 && step.address() == Some(address))
+    pub fn opening(&self, address: Addr) -> Option<&Step> {
+        self.steps.first().filter(|step| step.time() <= 1 && step.address() == Some(address))
     }
 
     pub fn write_back(&self, address: Addr) -> Option<Access> {
-        let opening = Some(self.opening(address)?).filter(|step| step.sighting.access.form == Form::Update);
-        opening.or_else(|| self.steps.iter().find(|step| step.completes == Some(0))).map(|step| step.sighting.access)
-    }
-
-    pub fn add_to(self, sequel: &mut Sequel, first: Option<Addr>) {
-        let opening = first.and_then(|address| self.opening(address));
-        sequel.feeds_swap |= opening.is_some_and(|step| step.feeds_swap);
-        sequel.swaps_at = sequel.swaps_at.into_iter().chain(self.first_swap).min();
-        for step in &self.steps[opening.iter().count()..] {
-            let (Some(address), Sighting { access, locks, source, .. }) = (step.address(), step.sighting) else {
-                continue;
-            };
-            if access.writes() {
-                sequel.stores.push(Store {
-                    address,
-                    access,
-                    is_update: source.is_some() || access.form != Form::Plain,
-                });
-            } else if !locks.has_exclusive() && access.form == Form::Plain && access.operand.least_size() <= 8 {
-                sequel.loads.push(Load { address, time: step.time, is_compared: step.is_compared });
-            }
-            sequel.polls.extend(step.poll);
-        }
+        let opening = Some(self.opening(address)?).filter(|step| step.access().form == Form::Update);
+        let completion = || self.steps.iter().find(|step| step.origin == Some(0) && step.completes);
+        opening.or_else(completion).map(|step| *step.access())
     }
 }
 
 impl Step {
-    fn address(&self) -> Option<Addr> {
+    pub fn access(&self) -> &Access {
+        &self.sighting.access
+    }
+
+    pub fn address(&self) -> Option<Addr> {
         self.sighting.bytes.map(|bytes| bytes.address)
+    }
+
+    pub fn time(&self) -> u32 {
+        self.point.time
+    }
+
+    pub fn is_update(&self) -> bool {
+        self.origin.is_some() || self.access().form == Form::Update
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::report::Action;
-use crate::{Addr, FileAddr, Pid, Reg, Registers, Site, Tid};
+use crate::{Addr, FileAddr, Link, Pid, Reg, Registers, Site, Tid};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Thread {
@@ -98,6 +98,9 @@ pub enum Form {
     Atomic,
     /// A string instruction, or a library call that copies, fills or scans.
     Bulk,
+    /// No access, but the way into a region: a thread here is about to make the region's first access to the bytes.
+    /// Its action is `Acquire`, which keeps it apart from what the instruction really does.
+    Entry(Link),
 }
 
 /// Names an [`Access`]: a call to `memcpy` is one site with two.
@@ -110,6 +113,24 @@ impl Access {
 
     pub fn writes(&self) -> bool {
         self.action == Action::Write
+    }
+
+    pub fn entry(&self) -> Option<Link> {
+        if let Form::Entry(link) = self.form { Some(link) } else { None }
+    }
+
+    /// Whether even a read by another thread conflicts with it.
+    pub fn fears_reads(&self) -> bool {
+        self.writes() || self.entry().is_some_and(Link::fears_reads)
+    }
+
+    pub fn conflicts_with(&self, other: &Self) -> bool {
+        match (self.entry(), other.entry()) {
+            (None, None) => self.writes() || other.writes(),
+            (Some(link), None) => link.fears_reads() != other.writes(),
+            (None, Some(_)) => other.conflicts_with(self),
+            (Some(_), Some(_)) => false,
+        }
     }
 }
 

@@ -2,7 +2,9 @@
 
 mod access;
 mod ids;
+mod lock;
 mod mapping;
+mod region;
 mod registers;
 pub mod report;
 mod snapshot;
@@ -12,7 +14,9 @@ pub use access::{
     Access, AccessId, Bytes, Form, Length, Location, Lockset, Memory, Operand, Sighting, Source, Stored, Thread,
 };
 pub use ids::{Addr, BuildId, FileAddr, ModuleId, Pid, Site, Tid};
+pub use lock::{Lock, NestedLocks, Nesting};
 pub use mapping::Mapping;
+pub use region::{Link, Shape};
 pub use registers::{Reg, Registers};
 pub use snapshot::Snapshot;
 pub use watch::{Aim, Approach, Prices, Probe, SLOTS, ThreadCounters, Usage, Watch, WatchId};

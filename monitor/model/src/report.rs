@@ -115,6 +115,15 @@ pub struct Finding {
     /// Threads that are not part of a deadlock but wait for it, grouped by their stacks.
     #[serde(default)]
     pub stuck: Vec<Stuck>,
+    /// The accesses of this atomicity or order violation also form a data race.
+    #[serde(default)]
+    pub also_data_race: bool,
+}
+
+impl Finding {
+    pub fn is_a(&self, kind: Kind) -> bool {
+        self.kind == kind || kind == Kind::DataRace && self.also_data_race
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

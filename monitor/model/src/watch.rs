@@ -55,6 +55,8 @@ pub enum Aim {
     Late { writes_only: bool, patience: Duration },
     /// Only traps, for the sake of the snapshot.
     Scout(Site),
+    /// The same, before a thread takes the outer of two locks.
+    Nesting(Site),
 }
 
 impl Aim {
@@ -63,7 +65,7 @@ impl Aim {
         match *self {
             Self::Site { approach, .. } | Self::Herald(approach) => Some(approach.at),
             Self::Echo(access) => access.next.map(|address| Site { address, ..access.site }),
-            Self::Scout(site) => Some(site),
+            Self::Scout(site) | Self::Nesting(site) => Some(site),
             Self::Data { .. } | Self::Late { .. } => None,
         }
     }

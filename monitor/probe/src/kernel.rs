@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use libbpf_rs::{Link, MapCore, MapFlags, RingBuffer, RingBufferBuilder};
-use racewatch_model::{Addr, ModuleId, Pid, Registers, Thread, ThreadCounters, Tid, Usage, Watch, WatchId};
+use racewatch_model::{Addr, ModuleId, Pid, Registers, Snapshot, Thread, ThreadCounters, Tid, Usage, Watch, WatchId};
 use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::armer::Armer;
@@ -59,6 +59,19 @@ pub struct ThreadState {
     pub layout: u64,
     /// The context switches of the process's threads that have exited.
     pub past_switches: u64,
+    /// The system call that it sleeps in. None also for a thread that is stopped, frozen or waits for a CPU.
+    pub call: Option<u64>,
+    /// Its id in its own PID namespace, which is the one that locks record.
+    pub own_tid: u32,
+    name: [u8; 16],
+}
+
+impl ThreadState {
+    /// A sleeping thread's registers are as it left them, and its stack can be read at leisure.
+    pub fn snapshot(&self) -> Snapshot {
+        let (thread, name) = (self.counters.thread, records::thread_name(&self.name));
+        Snapshot { thread, name, registers: self.registers, stack_start: Addr(0), stack: Vec::new() }
+    }
 }
 
 /// Lists the threads of one process, without stopping any.
@@ -79,6 +92,9 @@ impl Threads {
             exec_id: raw.exec_id,
             layout: raw.layout,
             past_switches: raw.past_switches,
+            call: Some(raw.call).filter(|&call| call != u64::MAX),
+            own_tid: raw.own_tid,
+            name: raw.name,
         };
         Ok(bytes.chunks_exact(size_of::<types::thread>()).map(bytemuck::pod_read_unaligned).map(state).collect())
     }

@@ -26,7 +26,7 @@ pub(crate) fn setting(aim: &Aim, bias: &dyn Fn(ModuleId) -> Option<u64>) -> Opti
     };
     let execute = |address, entry| Setting { address, trigger: Trigger::Execute, entry };
     let before = |approach: &Approach, kind, holds| {
-        let entry = describe(approach, bias(approach.at.module)?, entry(kind, approach.access.writes(), holds));
+        let entry = describe(approach, bias(approach.at.module)?, entry(kind, approach.access.fears_reads(), holds));
         Some(execute(locate(approach.at, approach.at.address)?, entry))
     };
     let data = |address, writes_only, hold_ip: Addr| Setting {
@@ -38,9 +38,15 @@ pub(crate) fn setting(aim: &Aim, bias: &dyn Fn(ModuleId) -> Option<u64>) -> Opti
         Aim::Site { approach, hold } => before(&approach, Kind::PROBE_SITE, hold),
         Aim::Herald(approach) => before(&approach, Kind::PROBE_HERALD, false),
         Aim::Echo(access) => {
-            Some(execute(locate(access.site, access.next?)?, entry(Kind::PROBE_ECHO, access.writes(), false)))
+            let polls = access.entry().is_some().into();
+            Some(execute(
+                locate(access.site, access.next?)?,
+                types::probe { polls, ..entry(Kind::PROBE_ECHO, access.writes(), false) },
+            ))
         }
-        Aim::Scout(site) => Some(execute(locate(site, site.address)?, entry(Kind::PROBE_SCOUT, false, false))),
+        Aim::Scout(site) | Aim::Nesting(site) => {
+            Some(execute(locate(site, site.address)?, entry(Kind::PROBE_SCOUT, false, false)))
+        }
         Aim::Late { writes_only, .. } => Some(data(Addr(0), writes_only, Addr(0))),
         Aim::Data { address, writes_only, hold_after } => {
             let hold_ip = hold_after.map_or(Some(Addr(0)), |access| locate(access.site, access.next?))?;

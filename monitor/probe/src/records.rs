@@ -39,8 +39,8 @@ pub struct Hit {
     /// Whether the store was about to change them.
     pub changes: Option<bool>,
     pub held: bool,
-    /// They changed while the thread was held before its access.
-    pub overtaken: bool,
+    /// What they changed to while the thread was held before its access.
+    pub overtaken: Option<u64>,
     /// The number that the two sides of a collision share.
     pub collision: Option<u64>,
     pub snapshot: Option<Box<Snapshot>>,
@@ -48,6 +48,10 @@ pub struct Hit {
 
 pub(crate) fn registers(raw: &types::registers) -> Registers {
     Registers { general: raw.general, ip: raw.ip, flags: raw.flags, fs_base: raw.fs_base }
+}
+
+pub(crate) fn thread_name(raw: &[u8; 16]) -> String {
+    String::from_utf8_lossy(raw.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
 }
 
 fn split<T: bytemuck::Pod>(bytes: &[u8]) -> Option<(T, &[u8])> {
@@ -59,10 +63,9 @@ pub(crate) fn decode(bytes: &[u8]) -> Option<Record> {
     let (raw, _) = split::<types::record>(bytes)?;
     let thread = Thread { pid: Pid(raw.pid), tid: Tid(raw.tid) };
     let snapshot = split::<types::snapshot>(bytes).and_then(|(head, stack)| {
-        let name = head.name.split(|&byte| byte == 0).next()?;
         Some(Box::new(Snapshot {
             thread,
-            name: String::from_utf8_lossy(name).into_owned(),
+            name: thread_name(&head.name),
             registers: registers(&head.registers),
             stack_start: Addr(head.stack_start),
             stack: stack.get(..head.stack_size as usize)?.to_vec(),
@@ -85,7 +88,7 @@ pub(crate) fn decode(bytes: &[u8]) -> Option<Record> {
             value: has(hit_flag::HIT_VALUE).then_some(raw.value),
             changes: (has(hit_flag::HIT_CHANGES) || has(hit_flag::HIT_REPEATS)).then(|| has(hit_flag::HIT_CHANGES)),
             held: has(hit_flag::HIT_HELD),
-            overtaken: has(hit_flag::HIT_OVERTAKEN),
+            overtaken: has(hit_flag::HIT_OVERTAKEN).then_some(raw.changed),
             collision: has(hit_flag::HIT_COLLIDED).then_some(raw.hold),
             snapshot,
         }),

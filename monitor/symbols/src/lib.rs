@@ -114,6 +114,11 @@ impl Symbols {
         declared.find(|language| *language != Language::Unknown).or_else(mangled).unwrap_or(Language::Unknown)
     }
 
+    /// The major version of GCC, if it compiled the code at `at`.
+    pub fn gcc_version(&self, at: FileAddr) -> Option<u32> {
+        self.dwarf()?.unit_at(at.0)?.gcc_version()
+    }
+
     /// The global variable in the `size` bytes at `at`, down to the field.
     pub fn global(&self, at: FileAddr, size: u64) -> Option<Variable> {
         let typed = || {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use racewatch_model::report::Verdict;
-use racewatch_model::{AccessId, Bytes, Form, Location, Memory, Pid, Sighting, Site, Thread, WatchId};
+use racewatch_model::{AccessId, Bytes, Form, Location, Memory, NestedLocks, Pid, Sighting, Site, Thread, WatchId};
 
 use super::outcome::{AWAITING_VERDICT, neighbourhood};
 use super::{Search, Trap};
@@ -11,6 +11,8 @@ use crate::candidate::{FOLLOW_UPS, Subject};
 use crate::ledger::Judgement;
 use crate::sites::SiteInfo;
 use crate::triage::Ruling;
+
+const MAX_NESTED_LOCKS: usize = 20_000;
 
 impl Search {
     pub(super) fn foreseen(&mut self, now: Duration, thread: Thread, sightings: &[Sighting]) {
@@ -37,11 +39,17 @@ impl Search {
         }
         self.sites.learn(Some(thread), sighting, foreseen);
         let (id, is_atomic) = (sighting.access.id(), sighting.access.form == Form::Atomic);
+        let is_update = sighting.source.is_some();
         for conflict in self.sites.touch(thread, sighting, foreseen) {
-            let both_atomic =
-                is_atomic && self.sites.get(conflict.other).is_some_and(|it| it.access.form == Form::Atomic);
-            // What one thread does to a global, its twins are likely to do too.
-            if !both_atomic && (conflict.by_other_thread || conflict.bytes.global && !conflict.common_lock) {
+            let Some(other) = self.sites.get(conflict.other) else { continue };
+            let is_promising = match sighting.access.entry().or(other.access.entry()) {
+                // What one thread takes a lock for, others are likely to touch too.
+                Some(_) => !conflict.common_lock && (conflict.by_other_thread || other.is_mostly_locked()),
+                None if is_atomic && other.access.form == Form::Atomic => is_update || other.is_update(),
+                // What one thread does to a global, its twins are likely to do too.
+                None => conflict.by_other_thread || conflict.bytes.global && !conflict.common_lock,
+            };
+            if is_promising {
                 self.queue.update(Subject::pair(id, conflict.other), thread.pid, &self.sites, |candidate| {
                     candidate.bytes = Some(conflict.bytes);
                     candidate.bare += u32::from(conflict.by_other_thread && !conflict.common_lock);
@@ -49,7 +57,7 @@ impl Search {
                 });
             }
         }
-        if sighting.access.writes() && !is_atomic {
+        if sighting.access.writes() && (!is_atomic || is_update) {
             self.queue.update(Subject::Pair(id, id), thread.pid, &self.sites, |candidate| {
                 candidate.bytes = candidate.bytes.or(sighting.bytes.filter(|_| is_shared));
             });
@@ -71,6 +79,24 @@ impl Search {
 
     pub(super) fn unvisited(&mut self, pid: Pid, entry: Site) {
         self.queue.update(Subject::Scout(entry), pid, &self.sites, |_| {});
+    }
+
+    /// In a cycle each lock is both an outer and an inner one.
+    pub(super) fn nested(&mut self, pid: Pid, NestedLocks { at, outer, inner }: NestedLocks) {
+        for (known, lock) in self.nested.iter_mut().zip([outer, inner]) {
+            if known.len() >= MAX_NESTED_LOCKS {
+                known.clear();
+            }
+            known.insert(lock);
+        }
+        let may_close_cycle = self.nested[1].contains(&outer) && self.nested[0].contains(&inner);
+        if self.threads.is_concurrent(pid) {
+            self.queue.update(Subject::Nesting(at), pid, &self.sites, |it| it.bare |= u32::from(may_close_cycle));
+        }
+    }
+
+    pub(super) fn new_nesting(&mut self, watch: WatchId) {
+        self.running.iter_mut().filter(|running| running.watch.id == watch).for_each(|running| running.has_news = true);
     }
 
     pub(super) fn trapped(&mut self, trap: Trap) {
@@ -100,10 +126,11 @@ impl Search {
         let Ruling { verdict, conclusive, is_general, .. } = ruling;
         for id in accesses {
             // An update that is harmless against one partner may still lose to another.
-            let is_covered = |site: &&mut SiteInfo| {
+            let is_covered = |site: &SiteInfo| {
                 is_general && !site.in_runtime && (verdict == Verdict::Confirmed || !site.is_update())
             };
-            if let Some(site) = self.sites.get_mut(id).filter(is_covered) {
+            if let Some(site) = self.sites.get_mut(id).filter(|site| is_covered(site) || site.access.entry().is_some())
+            {
                 site.settled |= conclusive && verdict != Verdict::Suspected;
                 site.reported |= conclusive;
             }

@@ -53,7 +53,7 @@ impl Search {
 
     pub(super) fn is_in_focus(&self, candidate: &Candidate) -> bool {
         self.focus.as_ref().is_none_or(|focus| match candidate.subject {
-            Subject::Scout(entry) => focus.has_code(entry),
+            Subject::Scout(entry) | Subject::Nesting(entry) => focus.has_code(entry),
             _ => {
                 focus.has_data(candidate.pid, candidate.bytes)
                     || candidate.sides(&self.sites).is_some_and(|sides| sides.iter().any(|site| focus.has_site(site)))

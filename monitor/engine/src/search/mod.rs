@@ -13,10 +13,11 @@ use std::time::Duration;
 
 use racewatch_model::report::Coverage;
 use racewatch_model::{
-    AccessId, Aim, Bytes, Location, Pid, Prices, Sighting, Site, Thread, ThreadCounters, Usage, Watch, WatchId,
+    AccessId, Aim, Bytes, Location, NestedLocks, Pid, Prices, Sighting, Site, Thread, ThreadCounters, Usage, Watch,
+    WatchId,
 };
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::focus::Focus;
 use self::outcome::Running;
@@ -46,6 +47,13 @@ pub enum Observation<'a> {
         thread: Thread,
         sightings: &'a [Sighting],
     },
+    /// Looking ahead saw a thread take one lock inside another.
+    Nested {
+        pid: Pid,
+        locks: NestedLocks,
+    },
+    /// A watch has shown a nesting that was not known.
+    NewNesting(WatchId),
     /// A PMU sample.
     Sampled {
         thread: Thread,
@@ -119,6 +127,8 @@ pub struct Search {
     sites: Sites,
     /// For each neighbourhood, how many of its changing words turned out to have a writer that was known already.
     explained_words: FxHashMap<Location, u32>,
+    /// The locks that have been foreseen as the outer of a nesting, and as the inner.
+    nested: [FxHashSet<Location>; 2],
     queue: Queue,
     running: Vec<Running>,
     rng: fastrand::Rng,
@@ -159,6 +169,7 @@ impl Search {
             threads: Threads::default(),
             sites: Sites::default(),
             explained_words: FxHashMap::default(),
+            nested: Default::default(),
             queue: Queue::default(),
             running: Vec::new(),
             rng: fastrand::Rng::with_seed(seed),
@@ -178,6 +189,8 @@ impl Search {
             Observation::Elapsed { watched, cpu } => self.earn(now, watched, cpu),
             Observation::Host { span, others } => self.host.update(now, span, others),
             Observation::Foreseen { thread, sightings } => self.foreseen(now, thread, sightings),
+            Observation::Nested { pid, locks } => self.nested(pid, locks),
+            Observation::NewNesting(watch) => self.new_nesting(watch),
             Observation::Sampled { thread, sighting } => self.sighted(thread, &sighting, false),
             Observation::Changed { pid, bytes, in_runtime } => self.changed(pid, bytes, in_runtime),
             Observation::Unvisited { pid, entry } => self.unvisited(pid, entry),

@@ -31,9 +31,14 @@ pub(super) struct Running {
     pub ending: bool,
     pub traps: Vec<Trap>,
     pub collided: Option<Subject>,
+    pub has_news: bool,
 }
 
 impl Running {
+    pub fn deadline(&self) -> Duration {
+        self.began + self.watch.window
+    }
+
     pub fn watches_data(&self) -> bool {
         self.watch.probes.iter().any(|probe| matches!(probe.aim, Aim::Data { .. }))
     }
@@ -42,7 +47,7 @@ impl Running {
     fn near_misses(&self) -> usize {
         let conflict = |a: &Trap, b: &Trap| {
             let overlap = a.sighting.bytes.zip(b.sighting.bytes).and_then(|(a, b)| a.overlap(&b));
-            a.thread != b.thread && overlap.is_some() && (a.sighting.access.writes() || b.sighting.access.writes())
+            a.thread != b.thread && overlap.is_some() && a.sighting.access.conflicts_with(&b.sighting.access)
         };
         (1..self.traps.len())
             .filter(|&n| self.traps[..n].iter().any(|earlier| conflict(earlier, &self.traps[n])))
@@ -148,6 +153,15 @@ impl Search {
         candidate.futility += match running.way {
             _ if running.collided == Some(candidate.subject) => -candidate.futility,
             _ if running.collided.is_some() => 1.0,
+            // Where the locks differ from one time to the next, it takes many looks to see two orders of one pair.
+            _ if running.has_news => 0.05,
+            _ if matches!(candidate.subject, Subject::Nesting(_)) => {
+                if was_hit {
+                    3.0
+                } else {
+                    0.04
+                }
+            }
             _ if !is_pair => {
                 if was_hit {
                     10.0
@@ -156,6 +170,8 @@ impl Search {
                 }
             }
             _ if !was_hit => 0.0,
+            // A check fails only for some values, so a meeting that broke nothing says little.
+            _ if candidate.is_region() => 0.04 * (1 + usage.holds) as f32,
             Way::FromRareSide if candidate.bytes.is_some_and(|bytes| bytes.global) => 0.2 * usage.holds as f32,
             _ if near_misses > 0 && usage.holds > 0 => expected as f32,
             _ if candidate.is_bare() => 0.003,

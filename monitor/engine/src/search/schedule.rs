@@ -34,12 +34,6 @@ const SLEEPER_PERIOD: Duration = Duration::from_millis(100);
 const UNARMABLE: Duration = Duration::from_secs(1);
 const OUT_OF_FOCUS: Duration = Duration::from_secs(5);
 
-impl Running {
-    fn deadline(&self) -> Duration {
-        self.began + self.watch.window
-    }
-}
-
 impl Search {
     pub(super) fn earn(&mut self, now: Duration, watched: Duration, cpu: Duration) {
         self.price_armed_time();
@@ -109,13 +103,7 @@ impl Search {
             return None;
         }
         let (ticket, plan) = self.next_plan(now)?;
-        let candidate = self.queue.get(ticket);
-        let weight = candidate.weight(&self.sites);
-        // Long shots leave something in the account for a good candidate that turns up.
-        let reserve = if self.queue.strong_ready() > 0 { 0.0 } else { self.budget.savings_limit() / 3.0 };
-        if weight < STRONG && self.budget.account.balance < reserve {
-            return None;
-        }
+        let weight = self.queue.get(ticket).weight(&self.sites);
         if !self.has_room_for(&plan.watch) {
             // A long wait for something unlikely makes way.
             let least = self.running.iter_mut().min_by(|a, b| a.weight.total_cmp(&b.weight))?;
@@ -136,6 +124,7 @@ impl Search {
             watch: watch.clone(),
             traps,
             collided: None,
+            has_news: false,
             ticket,
             way,
             price,
@@ -185,6 +174,11 @@ impl Search {
             {
                 self.queue.rest(ticket, now + OUT_OF_FOCUS * 12);
                 continue;
+            }
+            // Long shots leave something in the account for a good candidate that turns up.
+            let reserve = if self.queue.strong_ready() > 0 { 0.0 } else { self.budget.savings_limit() / 3.0 };
+            if candidate.weight(&self.sites) < STRONG && self.budget.account.balance < reserve {
+                return None;
             }
             let mut recruiter = Recruiter {
                 threads: &self.threads,

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use racewatch_engine::triage::Declared;
+use racewatch_engine::triage::{Declared, Story};
 use racewatch_engine::{Ledger, Witnessed};
 use racewatch_model::report::Action::{Read, Write};
 use racewatch_model::report::{Event, Finding, Frame, Storage, Verdict};
@@ -27,8 +27,11 @@ fn witnessed(variable: Option<&str>, lines: [u32; 2]) -> Witnessed {
         pid: Pid(1),
         first_seen: Duration::from_millis(lines[0].into()),
         sides: [side(lines[0].into(), Write), side(lines[1].into(), Read)],
-        events: [Write, Read].map(event),
-        places: lines.map(place),
+        aims: [side(lines[0].into(), Write).access.id(), side(lines[1].into(), Read).access.id()],
+        story: Story::Race,
+        span: None,
+        events: [Write, Read].map(event).into(),
+        places: lines.map(place).into(),
         variable: variable.map(str::to_owned),
         declared: Declared::Unknown,
         storage: Storage::Heap,

@@ -71,7 +71,15 @@ impl World {
     }
 
     fn judge(&mut self, accesses: [AccessId; 2], verdict: Verdict) {
-        let ruling = Ruling { kind: Kind::DataRace, verdict, reason: "", conclusive: true, is_general: true };
+        let ruling = Ruling {
+            kind: Kind::DataRace,
+            verdict,
+            reason: "",
+            fix: "",
+            is_race: true,
+            conclusive: true,
+            is_general: true,
+        };
         self.search.observe(self.now, Observation::Judged(Judgement { pid: Pid(1), accesses, ruling }));
     }
 

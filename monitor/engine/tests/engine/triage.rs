@@ -1,4 +1,4 @@
-use racewatch_engine::triage::{Code, Conduct, Declared, Evidence, Side, Validation, Written, rule};
+use racewatch_engine::triage::{Code, Conduct, Declared, Evidence, Side, Story, Validation, Written, rule};
 use racewatch_model::Form;
 use racewatch_model::report::Action::{self, Read, Write};
 use racewatch_model::report::Kind;
@@ -14,8 +14,15 @@ pub fn side(address: u64, action: Action) -> Side {
 /// A plain store against a plain `other`, of a plain type, as atomic built-ins would also give.
 fn evidence(other: Action, change: impl FnOnce(&mut Evidence)) -> Evidence {
     let sides = [side(0x10, Write), side(0x20, other)];
-    let mut evidence =
-        Evidence { sides, declared: PLAIN, conduct: Default::default(), varies: true, synchronises: false };
+    let mut evidence = Evidence {
+        sides,
+        declared: PLAIN,
+        conduct: Default::default(),
+        varies: true,
+        synchronises: false,
+        story: Story::Race,
+        races: false,
+    };
     change(&mut evidence);
     evidence
 }
@@ -45,7 +52,8 @@ fn an_update_is_confirmed_only_once_it_was_overtaken_by_a_write() {
 #[test]
 fn a_lost_update_on_an_atomic_is_no_data_race() {
     let ruling = rule(&evidence(Write, |it| (it.conduct[0], it.declared) = (LOSES, Declared::Synchronisation)));
-    assert_eq!((ruling.kind, ruling.verdict), (Kind::AtomicityViolation, Suspected));
+    assert_eq!((ruling.kind, ruling.verdict), (Kind::DataRace, Benign));
+    assert!(!ruling.conclusive);
 }
 
 #[test]

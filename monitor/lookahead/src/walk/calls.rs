@@ -16,7 +16,6 @@ impl Walk<'_> {
     /// Ends the innermost frame, which is the callee's, with the effects that the callee would have had.
     pub(super) fn skip(&mut self, callee: Callee) -> Option<()> {
         let (first, second) = (self.cpu.get(Reg::RDI), self.cpu.get(Reg::RSI));
-        let lock = |pointer: Value| self.view.space.location(Addr(pointer.bits));
         // A thread that was sampled inside a callee has long since reused the argument registers.
         let has_arguments = self.steps > 1 && !self.returned;
         let result = match callee {
@@ -27,21 +26,21 @@ impl Walk<'_> {
                 return self.abandon_frame();
             }
             Callee::Known(call) if has_arguments => match call {
-                Call::Lock { shared, .. } => {
-                    self.trace.acquire(lock(first), shared);
-                    Some(Value::sure(0))
-                }
-                Call::Unlock => {
-                    self.trace.release_or_backdate(lock(first));
-                    Some(Value::sure(0))
-                }
-                Call::Wait => {
-                    self.trace.release_or_backdate(lock(second));
-                    self.trace.acquire(lock(second), false);
+                Call::Lock { .. } | Call::Unlock | Call::Wait | Call::Signal => {
+                    self.synchronise(call, first, second);
                     Some(Value::sure(0))
                 }
                 Call::Yield => {
                     self.trace.yields += 1;
+                    None
+                }
+                Call::Spawn => {
+                    self.trace.spawns.extend(self.latest_call);
+                    self.last_gap = self.time;
+                    Some(Value::sure(0))
+                }
+                Call::Free => {
+                    self.trace.frees.push(Addr(first.bits));
                     None
                 }
                 Call::Allocate | Call::ThreadPointer => Some(Value::sure(self.cpu.memory.allocate())),
@@ -52,7 +51,10 @@ impl Walk<'_> {
                 }
                 _ => None,
             },
-            _ => None,
+            _ => {
+                self.last_gap = self.time;
+                None
+            }
         };
         self.leave_frame()?;
         if let Some(result) = result {

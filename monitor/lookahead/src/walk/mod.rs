@@ -1,17 +1,19 @@
 //! Steers a run: which way branches go, which calls are entered, and when a frame is given up.
 
 mod calls;
+mod locks;
 mod observe;
 
 use iced_x86::{ConditionCode, FlowControl, Instruction, InstructionInfoFactory, Mnemonic};
 use racewatch_code::calls::Call;
-use racewatch_model::{Addr, Reg, Site, Snapshot};
+use racewatch_model::{Addr, FileAddr, Reg, Site, Snapshot};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::cpu::Cpu;
 use crate::decoded::{Block, Callee, Decoded};
 use crate::memory::Memory;
-use crate::trace::{Held, Trace};
+use crate::route::{Mark, Point};
+use crate::trace::Trace;
 use crate::value::{Trust, Value};
 use crate::{Known, Loaded, View, stack};
 
@@ -39,7 +41,7 @@ pub(crate) enum Manner {
 pub(crate) struct Knowledge {
     pub decoded: Decoded,
     info: InstructionInfoFactory,
-    rng: fastrand::Rng,
+    pub rng: fastrand::Rng,
     dead_ends: FxHashSet<(Site, bool)>,
 }
 
@@ -55,7 +57,8 @@ struct Caller {
     return_to: u64,
     stack_pointer: u64,
     preserved: [Value; 6],
-    held: Held,
+    /// How many critical sections had begun.
+    sections: usize,
 }
 
 struct Frame {
@@ -66,8 +69,16 @@ struct Frame {
     deadline: u32,
     /// When a branch of this frame last went a way that it might not have.
     last_doubt: Option<u32>,
+    /// When one last went a way that did not follow even from the memory that was read.
+    last_guess: u32,
     /// How likely a real thread is to get where this frame has got.
     odds: f32,
+}
+
+impl Frame {
+    fn new(caller: Option<Caller>, serial: u32, deadline: u32, odds: f32) -> Self {
+        Self { caller, serial, deadline, last_doubt: None, last_guess: 0, odds }
+    }
 }
 
 pub(crate) struct Walk<'a> {
@@ -88,6 +99,14 @@ pub(crate) struct Walk<'a> {
     rounds: u8,
     branches: FxHashMap<(u32, u64), u8>,
     last_choice: Option<(Site, bool, u32)>,
+    /// The state at the start of the current block, and its place in the route once something has needed it.
+    block_start: Option<(Mark, Option<u32>)>,
+    /// The latest call or jump, which stands for whatever a skipped callee does.
+    latest_call: Option<Point>,
+    /// When the run last skipped code that might wait for another thread.
+    last_gap: u32,
+    /// A site whose accesses count as shared even if they go to the thread's own memory.
+    sought: Option<Site>,
 }
 
 impl<'a> Walk<'a> {
@@ -101,13 +120,17 @@ impl<'a> Walk<'a> {
             ip: snapshot.registers.ip,
             returned: false,
             trace: Trace::new(),
-            frames: vec![Frame { caller: None, serial: 0, deadline: 0, last_doubt: None, odds: 1.0 }],
+            frames: vec![Frame::new(None, 0, 0, 1.0)],
             steps: 0,
             time: 0,
             unwinds: 0,
             rounds,
             branches: FxHashMap::default(),
             last_choice: None,
+            block_start: None,
+            latest_call: None,
+            last_gap: 0,
+            sought: None,
         }
     }
 
@@ -115,13 +138,27 @@ impl<'a> Walk<'a> {
         self.cpu.memory.store(address.0, size.min(8) as usize, Value::sure(value));
     }
 
-    pub fn into_trace(self) -> Trace {
-        self.trace
+    /// As if the call that the thread is in, if it has just been left, had returned 0.
+    pub fn assume_success(&mut self) {
+        if self.returned {
+            self.cpu.set(Reg::RAX, Value { trust: Trust::Stale, ..Value::default() });
+        }
     }
 
-    pub fn run(&mut self, steps: u32) {
+    pub fn look_out_for(&mut self, site: Site) {
+        self.sought = Some(site);
+    }
+
+    /// Goes on from another instruction of the same frame. Only the registers that calls preserve still hold.
+    pub fn jump_to(&mut self, ip: Addr) {
+        (self.ip, self.returned) = (ip.0, false);
+        self.guess_results();
+    }
+
+    pub fn run(mut self, steps: u32) -> Trace {
         self.frames.iter_mut().for_each(|frame| frame.deadline = steps);
         while self.steps < steps && self.advance().is_some() {}
+        self.trace
     }
 
     /// Gives up a random number of the frames that the thread is in, but never the outermost ones.
@@ -140,9 +177,33 @@ impl<'a> Walk<'a> {
         {
             (registers, depth) = (outer, depth + 1);
         }
-        for _ in 0..self.knowledge.rng.u32(0..depth.saturating_sub(2).max(1)) {
+        let frames = self.knowledge.rng.u32(0..depth.saturating_sub(2).max(1));
+        self.start_further_out(frames as usize);
+    }
+
+    /// As if so many of the innermost calls had returned.
+    pub fn start_further_out(&mut self, frames: usize) {
+        for _ in 0..frames {
             self.leave_frame();
         }
+    }
+
+    fn mark(&self, loaded: &Loaded, next: Option<FileAddr>) -> Mark {
+        let (site, registers) = (loaded.site(Addr(self.ip)), self.cpu.general.map(|value| value.bits));
+        Mark { site, next, bias: loaded.bias, time: self.time, registers }
+    }
+
+    /// Where the run is.
+    fn point(&mut self, loaded: &Loaded) -> Point {
+        let route = &mut self.trace.route;
+        let block = self.block_start.as_mut().map(|(mark, index)| *index.get_or_insert_with(|| route.mark(*mark)));
+        let frame = self.frames.last().map_or(0, |frame| frame.serial);
+        Point { frame, site: loaded.site(Addr(self.ip)), time: self.time, block }
+    }
+
+    /// When a frame that the run is still in last went a way that was a guess.
+    fn last_guess(&self) -> u32 {
+        self.frames.iter().map(|frame| frame.last_guess).max().unwrap_or(0)
     }
 
     /// Runs one block. None when there is nowhere to go.
@@ -157,12 +218,14 @@ impl<'a> Walk<'a> {
             return self.abandon_frame();
         }
         self.returned = false;
+        let second = block.ops.get(1).map(|op| FileAddr(op.instruction.ip()));
+        self.block_start = Some((self.mark(loaded, second), None));
         for op in &block.ops {
             let instruction = &op.instruction;
             (self.steps, self.time) = (self.steps + 1, self.time + 1);
             self.ip = instruction.ip().wrapping_add(loaded.bias);
             if op.uses_memory {
-                self.cpu.aim(instruction, loaded.bias);
+                self.aim(loaded, instruction);
             }
             if instruction.flow_control() != FlowControl::Next {
                 return self.transfer(loaded, &block, instruction);
@@ -198,7 +261,7 @@ impl<'a> Walk<'a> {
             FlowControl::ConditionalBranch => self.branch(loaded, instruction, target.bits, next),
             FlowControl::Return => self.return_from_frame(),
             _ if instruction.mnemonic() == Mnemonic::Syscall => {
-                self.ip = next;
+                (self.ip, self.last_gap) = (next, self.time);
                 self.guess_results();
                 Some(())
             }
@@ -208,6 +271,9 @@ impl<'a> Walk<'a> {
             | FlowControl::IndirectBranch => {
                 if let Some(call) = block.known {
                     self.observe_call(loaded, instruction, call);
+                }
+                if !loaded.module.image.is_stub(FileAddr(instruction.ip())) {
+                    self.latest_call = Some(self.point(loaded));
                 }
                 if matches!(flow, FlowControl::Call | FlowControl::IndirectCall) {
                     self.enter_frame(next);
@@ -232,7 +298,9 @@ impl<'a> Walk<'a> {
         if matches!(code, ConditionCode::e | ConditionCode::ne) {
             self.trace.compared(self.cpu.compared);
         }
-        let visits = self.branches.entry((self.frames.last()?.serial, self.ip)).or_default();
+        let frame = self.frames.last()?.serial;
+        self.trace.tested(condition.taint, frame, self.time);
+        let visits = self.branches.entry((frame, self.ip)).or_default();
         *visits = visits.saturating_add(1);
         let (visits, natural, exploring) = (*visits, condition.bits == 1, self.manner == Manner::Exploring);
         let flip = match condition.trust {
@@ -248,6 +316,7 @@ impl<'a> Walk<'a> {
         if taken != natural || condition.trust == Trust::Guessed {
             taken ^= self.knowledge.dead_ends.contains(&(site, taken));
             self.last_choice = Some((site, taken, self.time));
+            self.frames.last_mut()?.last_guess = self.time;
         }
         // When following, the first load's value is known, and what it is compared with is unlikely to have changed.
         let trusted = condition.trust == Trust::Sure || condition.trust == Trust::Stale && condition.taint & 1 == 1;
@@ -298,41 +367,32 @@ impl<'a> Walk<'a> {
             return_to,
             stack_pointer: self.cpu.get(Reg::RSP).bits,
             preserved: Reg::PRESERVED.map(|reg| self.cpu.get(reg)),
-            held: self.trace.held.clone(),
+            sections: self.trace.sections.all.len(),
         };
         // A callee may use most of what is left, but not all, so that the run always gets past the call.
         let left = self.frames.last().map_or(0, |frame| frame.deadline.saturating_sub(self.steps));
         let deadline = self.steps + (left * 2 / 3).max(30);
-        self.frames.push(Frame {
-            caller: Some(caller),
-            serial: self.steps,
-            deadline,
-            last_doubt: None,
-            odds: self.odds(),
-        });
+        let serial = self.trace.route.enter(self.latest_call);
+        self.frames.push(Frame::new(Some(caller), serial, deadline, self.odds()));
         self.cpu.push(Value::sure(return_to));
     }
 
     /// Ends the innermost frame's record. A frame from before the run makes way for the one that called it.
-    fn pop_frame(&mut self) -> Option<Frame> {
+    fn pop_frame(&mut self, return_to: u64) -> Option<Frame> {
         let frame = self.frames.pop()?;
         if frame.caller.is_none() {
-            self.frames.push(Frame {
-                caller: None,
-                serial: self.steps,
-                deadline: frame.deadline,
-                last_doubt: None,
-                odds: frame.odds.sqrt(),
-            });
+            let call = Addr(return_to.wrapping_sub(1));
+            let serial = self.trace.route.unwind(frame.serial, self.view.space.module_at(call).map(|it| it.site(call)));
+            let outer = Frame::new(None, serial, frame.deadline, frame.odds.sqrt());
+            self.frames.push(outer);
         }
-        self.returned = true;
+        (self.ip, self.returned) = (return_to, true);
         Some(frame)
     }
 
     fn return_from_frame(&mut self) -> Option<()> {
-        let frame = self.pop_frame()?;
         let popped = self.cpu.pop().bits;
-        self.ip = frame.caller.map_or(popped, |caller| caller.return_to);
+        let frame = self.pop_frame(self.frames.last()?.caller.as_ref().map_or(popped, |caller| caller.return_to))?;
         if frame.last_doubt.is_some() {
             // Even a constant result is uncertain if the way to it was.
             let result = self.cpu.get(Reg::RAX);
@@ -343,14 +403,16 @@ impl<'a> Walk<'a> {
 
     /// Gives up in the middle of a function, as if it had released the locks that it took.
     fn abandon_frame(&mut self) -> Option<()> {
-        self.trace.held = self.frames.last()?.caller.as_ref().map(|caller| caller.held.clone()).unwrap_or_default();
+        let earlier = self.frames.last()?.caller.as_ref().map_or(0, |caller| caller.sections);
+        self.trace.sections.end_from(earlier, self.time);
+        self.last_gap = self.time;
         self.leave_frame()
     }
 
     /// Returns from the innermost frame without running the rest of it.
     fn leave_frame(&mut self) -> Option<()> {
         let at = Addr(self.ip.wrapping_sub(self.returned.into()));
-        let (ip, stack_pointer, preserved) = match self.pop_frame()?.caller {
+        let (ip, stack_pointer, preserved) = match &self.frames.last()?.caller {
             Some(caller) => (caller.return_to, caller.stack_pointer, caller.preserved),
             None => {
                 self.unwinds += 1;
@@ -361,7 +423,7 @@ impl<'a> Walk<'a> {
                 (outer.ip, outer[Reg::RSP], Reg::PRESERVED.map(|reg| Value::sure(outer[reg])))
             }
         };
-        self.ip = ip;
+        self.pop_frame(ip)?;
         self.cpu.set(Reg::RSP, Value::sure(stack_pointer));
         Reg::PRESERVED.into_iter().zip(preserved).for_each(|(reg, value)| self.cpu.set(reg, value));
         self.guess_results();

@@ -3,13 +3,14 @@
 use iced_x86::{Instruction, Mnemonic};
 use racewatch_code::calls::Call;
 use racewatch_model::report::Action;
-use racewatch_model::{Access, Addr, Bytes, FileAddr, Form, Reg, Site, Source};
+use racewatch_model::{Access, Addr, Bytes, FileAddr, Form, Source};
 
 use super::Walk;
 use crate::cpu::Touch;
 use crate::decoded::Block;
 use crate::memory::Kind;
-use crate::value::{Value, mask};
+use crate::trace::Step;
+use crate::value::sign_extend;
 use crate::{Loaded, access};
 
 impl Walk<'_> {
@@ -17,65 +18,76 @@ impl Walk<'_> {
         (kind == Kind::Shared).then(|| self.view.space.bytes(Addr(address), size))
     }
 
+    /// Before an instruction with a memory operand. Only a load that is recorded takes one of the few bits of taint.
+    pub(super) fn aim(&mut self, loaded: &Loaded, instruction: &Instruction) {
+        self.cpu.aim(instruction, loaded.bias);
+        let Some(touch) = &mut self.cpu.touch else { return };
+        self.trace.followed(touch.address.taint);
+        let site = loaded.site(Addr(self.ip));
+        if self.sought == Some(site) {
+            touch.kind = Kind::Shared;
+        }
+        let is_wanted = matches!(touch.kind, Kind::Shared | Kind::Wild)
+            && self.trace.wants((site, Action::Read))
+            && !loaded.module.image.is_stub(site.address);
+        self.cpu.next_taint = if is_wanted { self.trace.next_taint() } else { 0 };
+    }
+
     pub(super) fn observe(&mut self, loaded: &Loaded, block: &Block, instruction: &Instruction, touch: Touch) {
-        if matches!(touch.kind, Kind::Private | Kind::Constant) || touch.loaded.or(touch.stored).is_none() {
+        if touch.kind == Kind::Constant || touch.loaded.or(touch.stored).is_none() {
             return;
         }
-        let site = Site { module: loaded.module.id, address: FileAddr(instruction.ip()) };
-        let action = if touch.stored.is_some() { Action::Write } else { Action::Read };
-        let wanted = self.trace.wants((site, action)) && !loaded.module.image.is_stub(site.address);
-        let access = wanted.then(|| access::explicit(site.module, instruction, &mut self.knowledge.info)).flatten();
-        let bytes = self.bytes(touch.kind, touch.address.bits, instruction.memory_size().size() as u64);
-        let step = access.map(|access| self.record(block, access, bytes, touch.stored));
-        if let Some(stored) = touch.stored {
-            self.infer_locking(instruction, touch, stored);
+        if self.cpu.next_taint != 0 {
+            let access = access::explicit(loaded.module.id, instruction, &mut self.knowledge.info);
+            let step = access.map(|access| self.record(loaded, block, instruction, access, touch));
+            if touch.loaded.is_some() {
+                self.trace.loaded(step);
+            }
         }
-        if touch.loaded.is_some() {
-            self.cpu.next_taint = self.trace.loaded(step);
+        // A lock may live on the thread's own stack, but no plain store there is worth a look.
+        let is_atomic = instruction.has_lock_prefix() || instruction.mnemonic() == Mnemonic::Xchg;
+        if let Some(stored) = touch.stored.filter(|_| touch.kind != Kind::Private || is_atomic) {
+            self.infer_locking(loaded, instruction, touch, stored);
         }
     }
 
-    fn record(&mut self, block: &Block, access: Access, bytes: Option<Bytes>, stored: Option<Value>) -> usize {
-        let stored = stored.filter(|_| access.form == Form::Plain);
+    fn record(
+        &mut self,
+        loaded: &Loaded,
+        block: &Block,
+        instruction: &Instruction,
+        access: Access,
+        touch: Touch,
+    ) -> usize {
+        let bytes = self.bytes(touch.kind, touch.address.bits, instruction.memory_size().size() as u64);
+        // A sequentially consistent store is an `xchg`.
+        let stored = touch.stored.filter(|_| access.form == Form::Plain || instruction.mnemonic() == Mnemonic::Xchg);
         let origin = stored.and_then(|value| self.trace.source_of(value.taint, &access, bytes));
-        let source = origin.map(|origin| self.trace.steps[origin].sighting.access);
+        let source = origin.map(|origin| *self.trace.steps[origin].access());
         let code = block.ops.iter().map(|op| &op.instruction);
         let source = source.map(|load| Source {
             load,
             straight: access::leads_straight(code, &load, &access, &mut self.knowledge.info),
         });
-        let completes = origin.filter(|&origin| {
-            let since = self.trace.steps[origin].time;
+        let completes = origin.is_some_and(|origin| {
+            let since = self.trace.steps[origin].time();
             let undoubted = self.frames.iter().all(|frame| frame.last_doubt.is_none_or(|doubt| doubt < since));
             undoubted && self.trace.last_swap < since && self.trace.is_latest(origin)
         });
-        let step = self.trace.record(access, bytes, source, self.time, self.cpu.memory.stores);
-        self.trace.steps[step].completes = completes;
-        self.trace.steps[step].sighting.odds = self.odds();
-        step
+        let found = touch.loaded.map_or(0, |value| value.bits);
+        let old = origin.map_or(found, |origin| self.trace.steps[origin].loaded);
+        let added = touch.stored.map_or(0, |new| new.bits.wrapping_sub(old));
+        let step = self.step(loaded, access, bytes, source);
+        (step.loaded, step.added) = (found, sign_extend(added, instruction.memory_size().size()));
+        (step.index, step.stored, step.origin, step.completes) = (touch.index, stored, origin, completes);
+        self.trace.steps.len() - 1
     }
 
-    /// Rust, Go and spinlocks lock inline: an atomic swap of 0 for something else takes the lock,
-    /// and the next write to the word releases it.
-    fn infer_locking(&mut self, instruction: &Instruction, touch: Touch, stored: Value) {
-        let size = instruction.memory_size().size();
-        let (mnemonic, is_zero) = (instruction.mnemonic(), |value: Value| value.bits & mask(size) == 0);
-        if mnemonic == Mnemonic::Cmpxchg {
-            self.trace.swapped(stored.taint, self.time);
-        } else if mnemonic != Mnemonic::Xchg && self.trace.held.is_empty() {
-            return;
-        }
-        let lock = self.view.space.location(Addr(touch.address.bits));
-        let takes = (1..=2).contains(&(stored.bits & mask(size)))
-            && match mnemonic {
-                Mnemonic::Cmpxchg => is_zero(self.cpu.get(Reg::RAX)),
-                _ => mnemonic == Mnemonic::Xchg && touch.loaded.is_some_and(is_zero),
-            };
-        if mnemonic == Mnemonic::Xchg && is_zero(stored) && size <= 4 {
-            self.trace.release_or_backdate(lock);
-        } else if !self.trace.release(lock) && takes {
-            self.trace.acquire(lock, false);
-        }
+    fn step(&mut self, loaded: &Loaded, access: Access, bytes: Option<Bytes>, source: Option<Source>) -> &mut Step {
+        let (point, odds, last_guess) = (self.point(loaded), self.odds(), self.last_guess());
+        let step = self.trace.record(access, bytes, source, point, self.cpu.memory.stores);
+        (step.sighting.odds, step.last_guess, step.last_gap) = (odds, last_guess, self.last_gap);
+        step
     }
 
     pub(super) fn observe_string(&mut self, loaded: &Loaded, instruction: &Instruction) {
@@ -93,11 +105,11 @@ impl Walk<'_> {
         for &access in accesses {
             let registers = self.cpu.registers(self.ip);
             let address = access.operand.address(&registers, loaded.bias).0;
+            self.trace.followed(access.operand.base.map_or(0, |pointer| self.cpu.get(pointer).taint));
             let kind = self.cpu.memory.kind(address);
             if matches!(kind, Kind::Shared | Kind::Wild) && self.trace.wants(access.id()) {
                 let bytes = self.bytes(kind, address, access.operand.size(&registers).max(1));
-                let step = self.trace.record(access, bytes, None, self.time, self.cpu.memory.stores);
-                self.trace.steps[step].sighting.odds = self.odds();
+                self.step(loaded, access, bytes, None);
             }
         }
     }

@@ -12,7 +12,7 @@ static PROGRAM: LazyLock<Program> = LazyLock::new(|| Program::build("gcc", "-O2"
 /// What twenty runs see.
 fn sightings(function: &str, arguments: &[u64]) -> Vec<Sighting> {
     let (mut lookahead, snapshot) = (Lookahead::new(3), PROGRAM.entering(function, arguments));
-    (0..20).flat_map(|_| lookahead.explore(PROGRAM.view(), &snapshot, Place::Chosen)).collect()
+    (0..20).flat_map(|_| lookahead.explore(PROGRAM.view(), &snapshot, Place::Chosen).sightings).collect()
 }
 
 fn write_to(variable: &str, function: &str, arguments: &[u64]) -> Sighting {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use racewatch_code::Image;
 use racewatch_lookahead::{Loaded, Module, Space};
-use racewatch_model::{Mapping, ModuleId};
+use racewatch_model::{Addr, FileAddr, Mapping, ModuleId, Site};
 use racewatch_probe::Process;
 use racewatch_symbols::{DebugSearch, Symbols};
 use rustc_hash::FxHashMap;
@@ -16,6 +16,19 @@ pub struct Entry {
     pub symbols: Symbols,
     /// The root directory in which `symbols` looks for files. It stays open after the process has gone.
     _root: Arc<OwnedFd>,
+}
+
+/// An address in a module, with all that it takes to explain it after the process has gone.
+#[derive(Clone)]
+pub struct Place {
+    pub entry: Arc<Entry>,
+    pub at: FileAddr,
+}
+
+impl Place {
+    pub fn site(&self) -> Site {
+        Site { module: self.entry.module.id, address: self.at }
+    }
 }
 
 pub struct Catalogue {
@@ -33,6 +46,15 @@ impl Catalogue {
 
     pub fn get(&self, id: ModuleId) -> &Arc<Entry> {
         &self.entries[id.0 as usize]
+    }
+
+    pub fn place(&self, site: Site) -> Place {
+        Place { entry: self.get(site.module).clone(), at: site.address }
+    }
+
+    /// None unless `address` is in a module's data.
+    pub fn global(&self, space: &Space, address: Addr) -> Option<Place> {
+        space.module_at(address).map(|loaded| self.place(loaded.site(address)))
     }
 
     pub fn entries(&self) -> &[Arc<Entry>] {

@@ -2,19 +2,19 @@
 //! What needs debug information is left to `explain`.
 
 use std::hash::BuildHasher;
-use std::sync::Arc;
 use std::time::Duration;
 
 use racewatch_engine::Observation;
-use racewatch_engine::triage::{Code, Validation};
+use racewatch_engine::triage::{Code, Disorder, Validation};
 use racewatch_lookahead::{Known, stack};
 use racewatch_model::report::Storage;
-use racewatch_model::{Access, AccessId, Bytes, FileAddr, Pid, Site, Thread};
+use racewatch_model::{Access, AccessId, Bytes, Pid, Shape, Site, Thread, WatchId};
 use racewatch_probe::Hit;
 use rustc_hash::FxBuildHasher;
 
 use super::Session;
-use super::catalogue::Entry;
+use super::catalogue::Place;
+use super::locks::NamedLock;
 use super::roles::{self, Role};
 
 /// How often the bytes are read again after a collision, to see whether they ever change.
@@ -28,17 +28,34 @@ pub struct Arrival {
     pub known: Option<Known>,
 }
 
-/// Tells one kind of collision from another: the two accesses, each with the program's innermost frame.
-pub type Key = [(AccessId, Site); 2];
+#[derive(Clone, Copy)]
+pub struct Meeting {
+    watch: WatchId,
+    pid: Pid,
+    time: Duration,
+    bytes: Bytes,
+    /// What the two probes were aimed at.
+    aims: [AccessId; 2],
+}
+
+/// Tells one kind of collision from another: the two accesses, each with the program's innermost frame, and the
+/// last access of a region.
+pub type Key = ([(AccessId, Site); 2], Option<Site>);
 
 pub struct Collision {
     pub key: Key,
+    pub aims: [AccessId; 2],
     pub time: Duration,
     /// The held side first.
     pub sides: [Caught; 2],
+    /// The region that the held side opens, and its last access.
+    pub region: Option<(Shape, Caught)>,
+    pub disorder: Option<Disorder>,
+    /// The store that raised a flag too early, and its size.
+    pub flag: Option<(Place, u64)>,
     pub storage: Storage,
     pub size: u64,
-    pub global: Option<(Arc<Entry>, FileAddr)>,
+    pub global: Option<Place>,
 }
 
 pub struct Caught {
@@ -46,9 +63,10 @@ pub struct Caught {
     pub name: String,
     pub access: Access,
     pub size: u64,
-    pub stack: Vec<(Arc<Entry>, FileAddr)>,
+    pub stack: Vec<Place>,
     pub role: Role,
     pub validation: Validation,
+    pub holding: Vec<NamedLock>,
 }
 
 pub struct Reread {
@@ -59,64 +77,93 @@ pub struct Reread {
 }
 
 impl Session {
-    pub(super) fn collided(&mut self, [held, other]: [Arrival; 2]) {
+    pub(super) fn collided(&mut self, [held, other]: [Arrival; 2]) -> Option<()> {
         // The kernel compared addresses alone, and could not tell what a data trap's instruction does.
-        let Some(bytes) = held.bytes.overlap(&other.bytes).filter(|_| held.access.writes() || other.access.writes())
-        else {
-            return;
-        };
-        let (Some(first), Some(second)) = (self.catch(&held), self.catch(&other)) else { return };
-        let (pid, mut sides) = (held.hit.thread.pid, [first, second]);
-        let mut key = sides.each_ref().map(|side| {
-            let (entry, address) = &side.stack[side.role.program_frame];
-            (side.access.id(), Site { module: entry.module.id, address: *address })
-        });
-        key.sort_unstable();
-
-        let accesses = [held.access.id(), other.access.id()];
-        for id in accesses.into_iter().filter(|&id| self.search.is_update(id)) {
-            self.ledger.note(id, |conduct| conduct.updates = true);
+        let bytes = held.bytes.overlap(&other.bytes).filter(|_| held.access.conflicts_with(&other.access))?;
+        let (time, aims) = (held.hit.time.saturating_sub(self.origin), [held.access.id(), other.access.id()]);
+        let meeting = Meeting { watch: held.hit.watch, pid: held.hit.thread.pid, time, bytes, aims };
+        if held.access.entry().or(other.access.entry()).is_none() {
+            for id in aims.into_iter().filter(|&id| self.search.is_update(id)) {
+                self.ledger.note(id, |conduct| conduct.updates = true);
+            }
+            let collision = self.collision(meeting, [self.catch(&held)?, self.catch(&other)?], None)?;
+            self.enter(collision, meeting, [&held, &other]);
         }
-        let is_first = self.ledger.count(key, bytes.location, held.hit.overtaken);
+        self.breached(&held, &other, meeting)
+    }
+
+    pub(super) fn collision(
+        &self,
+        Meeting { pid, time, bytes, aims, .. }: Meeting,
+        sides: [Caught; 2],
+        region: Option<(Shape, Caught)>,
+    ) -> Option<Collision> {
+        let mut accesses = sides.each_ref().map(|side| (side.access.id(), side.stack[side.role.program_frame].site()));
+        accesses.sort_unstable();
+        let space = &self.targets.get(pid)?.space;
+        Some(Collision {
+            key: (accesses, region.as_ref().map(|(_, last)| last.access.site)),
+            aims,
+            time,
+            sides,
+            region,
+            disorder: None,
+            flag: None,
+            storage: space.storage(bytes.address),
+            size: bytes.size,
+            global: self.catalogue.global(space, bytes.address),
+        })
+    }
+
+    /// Counts a collision and, if it is the first of its kind, has it explained.
+    pub(super) fn enter(&mut self, mut collision: Collision, meeting: Meeting, arrivals: [&Arrival; 2]) {
+        let (Meeting { watch, pid, bytes, aims, .. }, key, sides) = (meeting, collision.key, &collision.sides);
+        let is_first = self.ledger.count(key, bytes.location, arrivals[0].hit.overtaken.is_some());
         if self.search.is_locked_word(bytes.location) {
             self.ledger.synchronises(bytes.location);
         }
-        if is_first {
-            self.one_off(|session| {
-                sides[0].validation = session.validation(&held, &other);
-                sides[1].validation = session.validation(&other, &held);
-            });
-        }
-        self.observe(Observation::Collided { watch: held.hit.watch, pid, accesses, bytes });
+        self.observe(Observation::Collided { watch, pid, accesses: aims, bytes });
         // A copy that is known only by its first byte goes on beyond it.
         let is_copy = sides.iter().any(|side| side.role.code != Code::Program);
         let size =
             if is_copy { REREAD_BYTES } else { bytes.size.max(sides[0].size.min(sides[1].size)).min(REREAD_BYTES) };
         self.rereads.push(Reread { key, pid, bytes: Bytes { size, ..bytes }, left: REREADS });
-
-        if let (true, Some(target)) = (is_first, self.targets.get(pid)) {
-            let (time, storage) = (held.hit.time.saturating_sub(self.origin), target.space.storage(bytes.address));
-            let owner = target.space.module_at(bytes.address);
-            let global =
-                owner.map(|loaded| (self.catalogue.get(loaded.module.id).clone(), loaded.site(bytes.address).address));
-            self.explainer.explain(Collision { key, time, sides, storage, size: bytes.size, global });
+        if is_first {
+            self.one_off(|session| session.look_around(&mut collision, arrivals));
+            self.explainer.collision(collision);
         }
     }
 
-    fn catch(&self, arrival: &Arrival) -> Option<Caught> {
-        let Arrival { hit, access, .. } = arrival;
-        let (snapshot, target) = (hit.snapshot.as_ref()?, self.targets.get(hit.thread.pid)?);
-        let callers = stack::callers(target.view(), snapshot).into_iter().map(|(loaded, at)| loaded.site(at));
-        let frames = [access.site].into_iter().chain(callers);
-        let stack: Vec<_> = frames.map(|site| (self.catalogue.get(site.module).clone(), site.address)).collect();
-        let modules: Vec<_> = stack.iter().map(|(entry, at)| (&*entry.module, *at)).collect();
+    /// Adds what can be learned by running both threads on from where they stand.
+    fn look_around(&mut self, collision: &mut Collision, arrivals: [&Arrival; 2]) {
+        for (side, [ours, theirs]) in collision.sides.iter_mut().zip([arrivals, [arrivals[1], arrivals[0]]]) {
+            side.validation = self.validation(ours, theirs);
+            side.holding = ours.hit.snapshot.as_ref().map(|snapshot| self.locks_held(snapshot)).unwrap_or_default();
+        }
+        if let Some((disorder, flag)) = collision.region.is_none().then(|| self.disorder(arrivals)).flatten() {
+            collision.disorder = Some(disorder);
+            collision.flag = flag.map(|store| (self.catalogue.place(store.site), store.operand.least_size()));
+        }
+    }
+
+    pub(super) fn catch(&self, arrival: &Arrival) -> Option<Caught> {
+        let view = self.targets.get(arrival.hit.thread.pid)?.view();
+        let callers = stack::caller_sites(view, arrival.hit.snapshot.as_ref()?);
+        self.caught(arrival, arrival.access, [arrival.access.site].into_iter().chain(callers).collect())
+    }
+
+    /// An access of the thread that has arrived, with its stack.
+    pub(super) fn caught(&self, Arrival { hit, .. }: &Arrival, access: Access, stack: Vec<Site>) -> Option<Caught> {
+        let stack: Vec<_> = stack.into_iter().map(|site| self.catalogue.place(site)).collect();
+        let modules: Vec<_> = stack.iter().map(|place| (&*place.entry.module, place.at)).collect();
         Some(Caught {
             thread: hit.thread,
-            name: snapshot.name.clone(),
-            access: *access,
+            name: hit.snapshot.as_ref()?.name.clone(),
+            access,
             size: hit.size.max(access.operand.least_size()),
-            role: roles::role(access, &modules),
+            role: roles::role(&access, &modules),
             validation: Validation::None,
+            holding: Vec::new(),
             stack,
         })
     }

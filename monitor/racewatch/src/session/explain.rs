@@ -1,54 +1,15 @@
-//! Explains collisions with debug information. That can take long, so it has a thread of its own, at low priority.
-
-use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender};
-use std::time::Duration;
+//! Explains a collision with debug information: the variable, its type, the lines, and how each access is written.
 
 use racewatch_engine::Witnessed;
-use racewatch_engine::triage::{Code, Declared, Side, Written};
+use racewatch_engine::triage::{Code, Declared, Disorder, Side, Story, Written};
 use racewatch_model::report::{Event, Frame};
 use racewatch_model::{FileAddr, Form};
-use racewatch_probe::scheduling;
 use racewatch_symbols::{Access, Language, Symbols, Variable};
 
-use super::Signals;
-use super::catalogue::Entry;
-use super::collision::{Caught, Collision, Key};
-use super::source;
-
-pub struct Explainer {
-    questions: Sender<Collision>,
-    answers: Receiver<(Key, Witnessed, Duration)>,
-    pub pending: usize,
-    pub cpu: Duration,
-}
-
-impl Explainer {
-    /// `signals` is rung at each answer.
-    pub fn start(signals: Signals) -> std::io::Result<Self> {
-        let (questions, asked) = mpsc::channel::<Collision>();
-        let (answer, answers) = mpsc::channel();
-        std::thread::Builder::new().name("explain".into()).spawn(move || {
-            scheduling::run_in_background();
-            for collision in asked {
-                let _ = answer.send((collision.key, explain(collision), scheduling::thread_cpu_time()));
-                signals.ring();
-            }
-        })?;
-        Ok(Self { questions, answers, pending: 0, cpu: Duration::ZERO })
-    }
-
-    pub fn explain(&mut self, collision: Collision) {
-        self.pending += usize::from(self.questions.send(collision).is_ok());
-    }
-
-    pub fn answer(&mut self, patience: Duration) -> Option<(Key, Witnessed)> {
-        self.pending.checked_sub(1)?;
-        let (key, witnessed, cpu) = self.answers.recv_timeout(patience).ok()?;
-        (self.pending, self.cpu) = (self.pending - 1, cpu);
-        Some((key, witnessed))
-    }
-}
+use super::catalogue::Place;
+use super::collision::{Caught, Collision};
+use super::locks::Names;
+use super::{compiler, source};
 
 pub fn frames_with_source(symbols: &Symbols, at: FileAddr) -> Vec<Frame> {
     let with_source = |frame: Frame| Frame {
@@ -59,7 +20,7 @@ pub fn frames_with_source(symbols: &Symbols, at: FileAddr) -> Vec<Frame> {
 }
 
 /// The C library's debug information is large, and its lines would not help to fix the program.
-fn frames((entry, at): &(Arc<Entry>, FileAddr)) -> Vec<Frame> {
+pub fn frames(Place { entry, at }: &Place) -> Vec<Frame> {
     if entry.module.is_runtime {
         vec![entry.symbols.symbol_frame(*at)]
     } else {
@@ -68,52 +29,82 @@ fn frames((entry, at): &(Arc<Entry>, FileAddr)) -> Vec<Frame> {
 }
 
 fn accessed(side: &Caught) -> Option<Variable> {
-    let (entry, at) = side.stack.first().filter(|(entry, _)| !entry.module.is_runtime)?;
+    let Place { entry, at } = side.stack.first().filter(|place| !place.entry.module.is_runtime)?;
     let pointer = side.access.operand.base.filter(|_| side.access.form == Form::Bulk);
     entry.symbols.accessed(*at, pointer, side.size)
 }
 
-fn explain(collision: Collision) -> Witnessed {
-    let Collision { time, sides, storage, size, global, .. } = collision;
-    let global = global.and_then(|(entry, at)| entry.symbols.global(at, size));
-    let mut accessed: Vec<_> = sides.iter().filter_map(|side| Some((side.size, accessed(side)?))).collect();
+pub fn explain(collision: Collision) -> Witnessed {
+    let Collision { time, aims, sides: [held, other], region, disorder, flag, storage, size, global, .. } = collision;
+    let (shape, last) = region.unzip();
+    let global = global.and_then(|Place { entry, at }| entry.symbols.global(at, size));
+    let mut accessed: Vec<_> = [&held, &other].iter().filter_map(|side| Some((side.size, accessed(side)?))).collect();
     accessed.sort_by_key(|(size, variable)| (*size, variable.name.clone()));
     let variables: Vec<_> = global.into_iter().chain(accessed.into_iter().map(|(_, variable)| variable)).collect();
     let variable = variables.first().map(|variable| variable.name.clone());
 
-    let stacks = sides.each_ref().map(|side| side.stack.iter().map(frames).collect::<Vec<_>>());
+    let caught: Vec<_> = [held, other].into_iter().chain(last).collect();
+    let stacks: Vec<_> = caught.iter().map(|side| side.stack.iter().map(frames).collect::<Vec<_>>()).collect();
     let side = |n: usize| {
-        let Caught { access, size, ref role, validation, .. } = sides[n];
-        Side {
-            access,
-            size,
-            code: role.code,
-            written: written(&sides[n], &stacks[n][0], variable.as_deref()),
-            validation,
-        }
+        let Caught { access, size, ref role, validation, .. } = caught[n];
+        let written = written(&caught[n], &stacks[n][0], variable.as_deref());
+        Side { access, size, code: role.code, written, validation }
     };
-    let event = |n: usize| Event {
-        thread: sides[n].thread.tid,
-        thread_name: Some(sides[n].name.clone()),
-        process: Some(sides[n].thread.pid),
-        action: sides[n].access.action,
-        size: Some(sides[n].size),
-        via: sides[n].role.via.clone(),
+    let mut names = Names::default();
+    let event = |(side, stack): (&Caught, &Vec<Vec<Frame>>)| Event {
+        thread: side.thread.tid,
+        thread_name: Some(side.name.clone()),
+        process: Some(side.thread.pid),
+        action: side.access.action,
+        size: Some(side.size),
+        via: side.role.via.clone(),
         object: None,
-        holding: Vec::new(),
+        holding: side.holding.iter().map(|lock| names.object(lock)).collect(),
         blocked_by: Vec::new(),
-        stack: stacks[n].concat(),
+        stack: stack.concat(),
+    };
+    let events: Vec<_> = caught.iter().zip(&stacks).map(event).collect();
+    let story = match (shape, disorder) {
+        (Some(shape), _) => Story::Region { shape, last: side(2) },
+        (_, Some(Disorder::FlagBeforeData { .. })) => {
+            Story::Order(Disorder::FlagBeforeData { by_atomic: flag.is_some_and(is_atomic_store) })
+        }
+        (_, disorder) => disorder.map_or(Story::Race, Story::Order),
     };
     Witnessed {
-        pid: sides[0].thread.pid,
+        pid: caught[0].thread.pid,
         first_seen: time,
+        aims,
+        story,
         sides: [0, 1].map(side),
-        events: [0, 1].map(event),
-        places: [0, 1].map(|n| place(&sides[n], &stacks[n])),
+        span: events.get(2).and_then(|last| span(&events[0].stack, &last.stack)),
+        events,
+        places: caught
+            .iter()
+            .zip(&stacks)
+            .map(|(side, stack)| place(&side.stack, side.role.program_frame, stack))
+            .collect(),
         declared: declared(&variables),
         variable,
         storage,
     }
+}
+
+fn is_atomic_store((store, size): (Place, u64)) -> bool {
+    let symbols = &store.entry.symbols;
+    symbols.accessed(store.at, None, size).is_some_and(|variable| variable.access == Access::Atomic)
+        || symbols.frames(store.at).iter().any(|frame| source::is_atomic_operation(frame, symbols.language(store.at)))
+}
+
+/// The frames in which two stacks part, or the innermost ones of the program's own if they never do.
+fn span(first: &[Frame], last: &[Frame]) -> Option<[Frame; 2]> {
+    let own = |stack| <[Frame]>::iter(stack).rev().filter(|frame| !source::is_standard_library(frame));
+    let pairs: Vec<_> = own(first).zip(own(last)).collect();
+    // An inlined call has a different address for each of its instructions.
+    let agree = |a: &Frame, b: &Frame| if a.line.is_some() { a.line == b.line } else { a.address == b.address };
+    let shared = pairs.iter().take_while(|(a, b)| (&a.function, &a.module) == (&b.function, &b.module));
+    let (a, b) = shared.clone().find(|(a, b)| !agree(a, b)).or(shared.last())?;
+    Some([(*a).clone(), (*b).clone()])
 }
 
 fn declared(variables: &[Variable]) -> Declared {
@@ -130,7 +121,7 @@ fn declared(variables: &[Variable]) -> Declared {
 
 /// `frames` are those of the accessing instruction.
 fn written(side: &Caught, frames: &[Frame], variable: Option<&str>) -> Written {
-    let (entry, at) = &side.stack[0];
+    let Place { entry, at } = &side.stack[0];
     if side.role.code != Code::Program {
         return if entry.module.image.is_go_code(*at) && side.role.code != Code::Runtime {
             Written::InGo
@@ -149,15 +140,15 @@ fn written(side: &Caught, frames: &[Frame], variable: Option<&str>) -> Written {
         Language::Rust if entry.symbols.has_debug_info() => Written::InRust,
         Language::Cpp if source::is_standard_container(&frames[0]) => Written::InStandardLibrary,
         _ if frames[0].source.as_deref().zip(variable).is_some_and(is_direct) => Written::AsPlain,
-        _ => Written::Unknown,
+        _ => compiler::written(entry, &side.access).unwrap_or(Written::Unknown),
     }
 }
 
-fn place(side: &Caught, stack: &[Vec<Frame>]) -> (Frame, String) {
-    let first = side.role.program_frame;
+/// The innermost frame of the program's own code, from `first` on, and a name for its function.
+pub fn place(places: &[Place], first: usize, stack: &[Vec<Frame>]) -> (Frame, String) {
     let own = stack[first..].iter().flatten().find(|frame| !source::is_standard_library(frame));
     let frame = own.unwrap_or(&stack[first][0]).clone();
-    let (entry, at) = &side.stack[first];
+    let Place { entry, at } = &places[first];
     let unnamed = || {
         let start = entry.module.image.function_at(*at).map_or(*at, |function| function.start);
         format!("{}+{start}", entry.module.path.file_name().unwrap_or_default().display())

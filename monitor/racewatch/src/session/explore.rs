@@ -2,9 +2,10 @@
 
 use racewatch_code::scan;
 use racewatch_engine::Observation;
-use racewatch_lookahead::{Loaded, Place, access};
+use racewatch_lookahead::{Foresight, Loaded, Place, access};
 use racewatch_model::report::Action;
 use racewatch_model::{Addr, Pid, Sighting, Site, Snapshot, Thread};
+use racewatch_probe::ThreadState;
 
 use super::Session;
 
@@ -18,20 +19,16 @@ impl Session {
         if !self.tally.sample(&target.space, snapshot) {
             return;
         }
-        let sightings = self.lookahead.explore(target.view(), snapshot, place);
+        let Foresight { sightings, nestings } = self.lookahead.explore(target.view(), snapshot, place);
         sightings.iter().for_each(|sighting| self.tally.ran_in(sighting.access.site.module));
         self.observe(Observation::Foreseen { thread: snapshot.thread, sightings: &sightings });
+        nestings.into_iter().for_each(|locks| self.observe(Observation::Nested { pid: snapshot.thread.pid, locks }));
     }
 
-    /// A sleeping thread's registers are as it left them, and its stack can be read at leisure.
     pub(super) fn look_ahead_of_sleeper(&mut self, thread: Thread) {
         let states = self.targets.get(thread.pid).map_or(&[][..], |target| &target.states);
-        if let Some(state) = states.iter().find(|state| state.counters.thread == thread) {
-            let registers = state.registers;
-            self.look_ahead(
-                &Snapshot { thread, name: String::new(), registers, stack_start: Addr(0), stack: Vec::new() },
-                Place::Random,
-            );
+        if let Some(snapshot) = states.iter().find(|state| state.counters.thread == thread).map(ThreadState::snapshot) {
+            self.look_ahead(&snapshot, Place::Random);
         }
     }
 

@@ -35,26 +35,33 @@ impl Meter {
             host: None,
         }
     }
+
+    /// The main thread's CPU time, less what has been one-off.
+    pub fn clock(&self) -> Duration {
+        thread_cpu_time() - self.one_off
+    }
+
+    /// What has been done since the clock read `began` is one-off.
+    pub fn set_apart_since(&mut self, began: Duration) {
+        let took = self.clock() - began;
+        self.one_off += took;
+        self.settled += took;
+    }
 }
 
 impl Session {
-    fn timed(&mut self, work: impl FnOnce(&mut Self)) -> Duration {
-        let (began, one_off) = (thread_cpu_time(), self.meter.one_off);
-        work(self);
-        (thread_cpu_time() - began).saturating_sub(self.meter.one_off - one_off)
-    }
-
-    /// Work that is done once for a module, and is reported apart from the budget.
+    /// Work that is done once for a module or a finding, and is reported apart from the budget.
     pub(super) fn one_off(&mut self, work: impl FnOnce(&mut Self)) {
-        let took = self.timed(work);
-        self.meter.one_off += took;
-        self.meter.settled += took;
+        let began = self.meter.clock();
+        work(self);
+        self.meter.set_apart_since(began);
     }
 
     /// Work that finds candidates, which has its own part of the budget.
     pub(super) fn exploring(&mut self, work: impl FnOnce(&mut Self)) {
-        let took = self.timed(work);
-        self.observe(Observation::Explored(took));
+        let began = self.meter.clock();
+        work(self);
+        self.observe(Observation::Explored(self.meter.clock() - began));
     }
 
     /// Pays the budget out.

@@ -1,12 +1,17 @@
 //! One spell of watching. Data flows one way: the kernel's records become observations, the search answers with
 //! commands, and collisions go on through explanation and triage to become findings.
 
+mod breach;
 mod catalogue;
 mod collision;
+mod compiler;
+mod disorder;
 mod explain;
+mod explainer;
 mod explore;
 mod focus;
 mod globals;
+mod locks;
 mod meter;
 mod roles;
 mod signals;
@@ -32,9 +37,10 @@ use racewatch_symbols::DebugSearch;
 
 use self::catalogue::Catalogue;
 use self::collision::{Key, Reread};
-use self::explain::Explainer;
 pub use self::explain::frames_with_source;
+use self::explainer::{Answer, Explainer};
 pub use self::focus::Query;
+use self::locks::Locks;
 use self::meter::Meter;
 pub use self::signals::Signals;
 use self::tally::Tally;
@@ -73,6 +79,7 @@ pub struct Session {
     traps: Traps,
     explainer: Explainer,
     ledger: Ledger<Key>,
+    locks: Locks,
     rereads: Vec<Reread>,
     findings: Vec<Finding>,
     meter: Meter,
@@ -112,6 +119,7 @@ impl Session {
             targets,
             traps: Traps::default(),
             ledger: Ledger::default(),
+            locks: Locks::default(),
             rereads: Vec::new(),
             findings: Vec::new(),
             tally: Tally::default(),
@@ -207,6 +215,10 @@ impl Session {
         if !poll.remapped.is_empty() {
             self.one_off(|session| session.load(&poll.remapped));
         }
+        if self.settings.budget.0 > 0.0 {
+            let processes: Vec<_> = self.targets.iter().map(|target| target.process.pid).collect();
+            processes.into_iter().for_each(|pid| _ = self.look_for_hangs(pid));
+        }
     }
 
     fn load(&mut self, remapped: &[Pid]) {
@@ -269,21 +281,27 @@ impl Session {
 
     /// Takes in explanations, waiting for each as long as `patience`, and rules on all new evidence.
     fn judge(&mut self, patience: Duration) {
-        while let Some((key, witnessed)) = self.explainer.answer(patience) {
-            self.ledger.explained(key, witnessed);
+        let mut has_news = false;
+        while let Some(answer) = self.explainer.answer(patience) {
+            has_news = true;
+            match answer {
+                Answer::Collision(key, witnessed) => self.ledger.explained(key, *witnessed),
+                Answer::Lock(told) => self.locks.findings.add(told),
+            }
         }
         let judgements = self.ledger.judge();
         for &judgement in &judgements {
             self.observe(Observation::Judged(judgement));
         }
-        if !judgements.is_empty() {
+        if has_news || !judgements.is_empty() {
             self.gather_findings();
         }
     }
 
     /// Returns how many were suppressed.
     fn gather_findings(&mut self) -> usize {
-        self.findings = self.ledger.findings();
+        self.findings = [self.locks.findings.all(), &self.ledger.findings()].concat();
+        self.findings.sort_by_key(|finding| std::cmp::Reverse(finding.verdict));
         self.findings.extract_if(.., |finding| self.settings.suppressions.matches(finding)).count()
     }
 }

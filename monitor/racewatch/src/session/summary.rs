@@ -52,8 +52,9 @@ impl Session {
                 self.targets.left_out + counters.lost_births,
                 "child processes were not watched: too many, 32-bit, or not permitted",
             ),
+            (self.locks.order.turned_away, "lock orders were not kept, as the table was full"),
             (counters.lost_records, "records were lost, as the kernel's buffer was full"),
-            (self.explainer.pending as u64, "collisions are missing, as their debug information took too long to load"),
+            (self.explainer.pending as u64, "findings are missing, as their debug information took too long to load"),
         ];
         let in_use = self.catalogue.entries().iter().filter(|entry| self.tally.has_run(entry.module.id));
         let named: Vec<_> =

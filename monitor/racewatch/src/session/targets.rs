@@ -10,6 +10,7 @@ use racewatch_probe::{Error, Kernel, Process, ThreadState, Threads};
 
 use super::catalogue::Catalogue;
 use super::globals::Globals;
+use super::locks::Sleepers;
 
 /// Each takes two descriptors, and a listing of its threads at every poll.
 const MAX_PROCESSES: usize = 256;
@@ -22,6 +23,7 @@ pub struct Target {
     pub space: Space,
     pub states: Vec<ThreadState>,
     pub globals: Globals,
+    pub sleepers: Sleepers,
     pub exec_id: u64,
     threads: Threads,
     layout: u64,
@@ -43,6 +45,11 @@ impl LiveMemory for Target {
 impl Target {
     pub fn view(&self) -> View<'_> {
         View { space: &self.space, memory: self }
+    }
+
+    /// Its threads as they are now.
+    pub fn list(&self) -> Vec<ThreadState> {
+        self.threads.read().unwrap_or_default()
     }
 }
 
@@ -91,6 +98,7 @@ impl Targets {
             space: Space::new(pid, Vec::new(), Vec::new()),
             states: Vec::new(),
             globals: Globals::default(),
+            sleepers: Sleepers::default(),
             exec_id: u64::MAX,
             layout: u64::MAX,
             map_expires: Duration::ZERO,
@@ -129,7 +137,8 @@ impl Targets {
         }
         let mut poll = Poll::default();
         self.all.retain(|&pid, target| {
-            target.states = target.threads.read().unwrap_or_default();
+            target.states = target.list();
+            target.sleepers.update(now, &target.states);
             // The id is checked last: until the process has exited, no other can have taken it over.
             if target.process.has_exited() {
                 return false;

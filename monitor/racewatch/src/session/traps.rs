@@ -3,7 +3,7 @@
 use racewatch_engine::{Observation, Trap};
 use racewatch_lookahead::{Known, Loaded, Place, access};
 use racewatch_model::report::Action;
-use racewatch_model::{Aim, Reg, Sighting, Site, WatchId};
+use racewatch_model::{Aim, Form, Reg, Sighting, Site, WatchId};
 use racewatch_probe::Hit;
 use rustc_hash::FxHashMap;
 
@@ -36,13 +36,16 @@ impl Traps {
 
 impl Session {
     pub(super) fn trapped(&mut self, hit: Hit) {
-        if let Some(seed) = hit.snapshot.as_ref().filter(|_| hit.collision.is_none() && !hit.overtaken) {
-            self.exploring(|session| session.look_ahead(seed, Place::Chosen));
+        let aim = self.search.aim(hit.watch, hit.probe);
+        match hit.snapshot.as_ref().filter(|_| hit.collision.is_none() && hit.overtaken.is_none()) {
+            Some(seed) if matches!(aim, Some(Aim::Nesting(_))) => self.take_nestings(hit.watch, seed),
+            Some(seed) => self.exploring(|session| session.look_ahead(seed, Place::Chosen)),
+            None => {}
         }
         let target = self.targets.get(hit.thread.pid).filter(|target| target.exec_id == hit.exec_id);
-        let (Some(target), Some(aim)) = (target, self.search.aim(hit.watch, hit.probe)) else { return };
+        let (Some(target), Some(aim)) = (target, aim) else { return };
         let sighting = match aim {
-            Aim::Scout(_) => return,
+            Aim::Scout(_) | Aim::Nesting(_) => return,
             Aim::Site { approach, .. } | Aim::Herald(approach) => Some(Sighting::bare(approach.access, None)),
             Aim::Echo(access) => Some(Sighting::bare(access, None)),
             Aim::Data { .. } | Aim::Late { .. } => {
@@ -54,16 +57,18 @@ impl Session {
         };
         let (access, bytes) = (sighting.access, target.space.bytes(hit.address, hit.size));
 
-        let is_before = matches!(aim, Aim::Site { .. });
+        let is_before = matches!(aim, Aim::Site { .. }) || access.entry().is_some();
         let known = hit.value.filter(|_| is_before).map(|value| Known { address: hit.address, size: hit.size, value });
-        let caught = hit.snapshot.as_ref().zip(known);
+        let caught = hit.snapshot.as_ref().zip(known).filter(|_| access.entry().is_none());
+        let overtaken = hit.overtaken.is_some();
         if let Some(store) =
             caught.and_then(|(snapshot, known)| self.lookahead.write_back(target.view(), snapshot, known))
         {
             let load = target.space.module_at(hit.ip).map(|loaded| (loaded.site(hit.ip), Action::Read));
             for id in load.into_iter().chain([store.id()]) {
                 self.ledger.note(id, |conduct| {
-                    (conduct.updates, conduct.loses_updates) = (true, conduct.loses_updates || hit.overtaken)
+                    (conduct.updates, conduct.loses_updates) =
+                        (true, conduct.loses_updates || overtaken && store.form != Form::Atomic)
                 });
             }
         }
@@ -74,13 +79,7 @@ impl Session {
             });
         }
         let (time, sighting) = (hit.time.saturating_sub(self.origin), Sighting { bytes: Some(bytes), ..sighting });
-        self.observe(Observation::Trapped(Trap {
-            watch: hit.watch,
-            thread: hit.thread,
-            time,
-            sighting,
-            overtaken: hit.overtaken,
-        }));
+        self.observe(Observation::Trapped(Trap { watch: hit.watch, thread: hit.thread, time, sighting, overtaken }));
 
         if hit.collision.is_some() {
             let ours = Arrival { hit, access, bytes, known };
@@ -93,7 +92,7 @@ impl Session {
                 .position(is_other_half)
                 .map(|position| self.traps.halves.swap_remove(position))
             {
-                Some(theirs) => self.collided(if ours.hit.held { [ours, theirs] } else { [theirs, ours] }),
+                Some(theirs) => _ = self.collided(if ours.hit.held { [ours, theirs] } else { [theirs, ours] }),
                 None => self.traps.halves.push(ours),
             }
         }

@@ -2,6 +2,7 @@
 
 use racewatch_engine::triage::Validation;
 use racewatch_lookahead::{Load, Sequel, Store};
+use racewatch_model::report::Action;
 
 use super::Session;
 use super::collision::Arrival;
@@ -11,14 +12,14 @@ const PROMPT: u32 = 100;
 const SOON: u32 = 300;
 
 impl Session {
-    fn sequel(&mut self, arrival: &Arrival) -> Option<Sequel> {
+    pub(super) fn sequel(&mut self, arrival: &Arrival) -> Option<Sequel> {
         let target = self.targets.get(arrival.hit.thread.pid)?;
         Some(self.lookahead.sequel(target.view(), arrival.hit.snapshot.as_ref()?, arrival.known))
     }
 
     /// Also tells the ledger of words that turn out to be used for synchronisation.
     pub(super) fn validation(&mut self, reader: &Arrival, writer: &Arrival) -> Validation {
-        if reader.access.writes() {
+        if reader.access.action != Action::Read {
             return Validation::None;
         }
         let (Some(reading), Some(writing)) = (self.sequel(reader), self.sequel(writer)) else {

@@ -93,6 +93,10 @@ impl<'a> Die<'a> {
         self.text(dw::DW_AT_name).filter(|name| !name.is_empty())
     }
 
+    pub fn producer(&self) -> Option<String> {
+        self.text(dw::DW_AT_producer)
+    }
+
     pub fn linkage_name(&self) -> Option<String> {
         self.text(dw::DW_AT_linkage_name).or_else(|| self.text(dw::DW_AT_MIPS_linkage_name))
     }

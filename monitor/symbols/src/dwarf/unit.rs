@@ -161,6 +161,12 @@ impl<'a> Unit<'a> {
         }
     }
 
+    /// The major version of GCC, if it made this unit.
+    pub fn gcc_version(self) -> Option<u32> {
+        let producer = self.die(self.raw().header.root_offset())?.producer()?;
+        producer.strip_prefix("GNU ")?.split(' ').nth(1)?.split_once('.')?.0.parse().ok()
+    }
+
     pub fn lines(self) -> &'a Lines {
         self.parsed.lines.get_or_init(|| Lines::new(self.own(), &self.info.ledger))
     }

@@ -1,128 +1,29 @@
-//! What a collision means. These rules alone decide who gets paged, so they are kept apart to be audited.
-//!
-//! A collision proves that nothing ordered two accesses. It does not prove a bug: on x86 an atomic load or a release
-//! store is a plain `mov`, and may leave no trace in the debug information. So a collision is `confirmed` only if
-//! something rules that out, `benign` if something explains it, and `suspected` otherwise.
+//! What a collision says about its two accesses: a data race, synchronisation, or something that could be either.
 
+use racewatch_model::Form;
 use racewatch_model::report::{Kind, Verdict};
-use racewatch_model::{Access, Form};
 
-/// Whose code made the access.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Code {
-    Program,
-    /// A library function that copies or fills what its caller names, such as `memcpy`.
-    Copy,
-    /// One that searches, such as `strlen`, and may read past the end of what it is given.
-    Scan,
-    /// One that is documented as unsafe for threads, such as `gmtime`, or a Go map operation.
-    Unsafe,
-    /// The allocator, the thread library, Go's scheduler and collector.
-    Runtime,
-}
+use super::{Code, Declared, Evidence, REPEATS, Ruling, Side, Validation, Written};
 
-/// What the debug information says about the bytes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Declared {
-    /// An atomic type, or part of a lock.
-    Synchronisation,
-    Volatile,
-    Plain {
-        bit_field: bool,
-        several: bool,
-    },
-    #[default]
-    Unknown,
-}
+pub(super) const LOST_UPDATE: &str = "A thread was about to load, modify and store these bytes with no atomic instruction \
+    when another thread wrote them, so updates get lost.";
+pub(super) const FIX: &str = "Hold one lock at {accesses}, or make every access to the variable atomic.";
 
-/// What the function, the language or the source line says about the access.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Written {
-    /// It is inlined from an atomic operation, or from a lock's implementation.
-    AsAtomic,
-    /// Go makes every atomic store with `xchg`, so a plain store is not one.
-    InGo,
-    /// Rust's atomic and volatile operations always leave an inlined frame, and there is none.
-    InRust,
-    /// It is inlined from the C++ standard library, whose atomic operations all say so in their names.
-    InStandardLibrary,
-    /// The source line names the variable and calls nothing that could be an atomic operation.
-    AsPlain,
-    #[default]
-    Unknown,
-}
-
-/// What the reader does next to find out whether it read stale data.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Validation {
-    #[default]
-    None,
-    /// Some way on it makes a compare-and-swap, or checks a word that the writer goes on to change.
-    Possible,
-    /// It does so at once.
-    Prompt,
-}
-
-/// One side of a collision.
-#[derive(Clone, Copy, Debug)]
-pub struct Side {
-    pub access: Access,
-    pub size: u64,
-    pub code: Code,
-    pub written: Written,
-    pub validation: Validation,
-}
-
-/// What holds at a side's site have shown, in this collision or in others.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Conduct {
-    /// It is the load or the store of a load-modify-store.
-    pub updates: bool,
-    /// A thread stood before that load, bound to make the store, and another thread changed the bytes.
-    pub loses_updates: bool,
-    /// How often a store was about to write the value that was there already, and whether ever another.
-    pub repeats: u32,
-    pub changes: bool,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Evidence {
-    pub sides: [Side; 2],
-    pub declared: Declared,
-    pub conduct: [Conduct; 2],
-    /// The bytes have been seen with two different values.
-    pub varies: bool,
-    /// Some site changes them with a locked instruction, spins on them, or uses them as a sequence number.
-    pub synchronises: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ruling {
-    pub kind: Kind,
-    pub verdict: Verdict,
-    pub reason: &'static str,
-    /// No further holds at these sites are likely to change it.
-    pub conclusive: bool,
-    /// It rests on what the variable is, and so holds for the sites' other partners too.
-    pub is_general: bool,
-}
-
-/// So many redundant stores, with no other, are taken to mean that a site always stores the same.
-pub(crate) const REPEATS: u32 = 3;
-
-pub fn rule(evidence: &Evidence) -> Ruling {
-    let (kind, verdict, reason) = lost_update(evidence)
-        .or_else(|| explanation(evidence).map(|reason| (Kind::DataRace, Verdict::Benign, reason)))
-        .or_else(|| proof(evidence).map(|reason| (Kind::DataRace, Verdict::Confirmed, reason)))
-        .unwrap_or((Kind::DataRace, Verdict::Suspected, doubt(evidence)));
-    let may_lose_updates = evidence.updates_against_a_write(|conduct| conduct.updates && !conduct.loses_updates);
+pub(super) fn rule(evidence: &Evidence) -> Ruling {
+    let (verdict, reason) = (loses_updates(evidence).then_some((Verdict::Confirmed, LOST_UPDATE)))
+        .or_else(|| explanation(evidence).map(|reason| (Verdict::Benign, reason)))
+        .or_else(|| proof(evidence).map(|reason| (Verdict::Confirmed, reason)))
+        .unwrap_or((Verdict::Suspected, doubt(evidence)));
+    let may_lose_updates = evidence.updates_against_a_write(|conduct| conduct.updates);
     let may_be_redundant = verdict == Verdict::Suspected
         && !evidence.varies()
         && evidence.sides.iter().any(|side| side.access.stored.is_some() && side.code == Code::Program);
     Ruling {
-        kind,
+        kind: Kind::DataRace,
         verdict,
         reason,
+        fix: FIX,
+        is_race: true,
         conclusive: verdict == Verdict::Confirmed || !(may_lose_updates || may_be_redundant),
         is_general: verdict != Verdict::Benign
             || evidence.declared == Declared::Synchronisation
@@ -130,45 +31,14 @@ pub fn rule(evidence: &Evidence) -> Ruling {
     }
 }
 
-impl Evidence {
-    fn any(&self, test: impl Fn(&Side) -> bool) -> bool {
-        self.sides.iter().any(test)
-    }
-
-    fn varies(&self) -> bool {
-        self.varies || self.conduct.iter().any(|conduct| conduct.changes)
-    }
-
-    fn is_declared_atomic(&self) -> bool {
-        self.declared == Declared::Synchronisation || self.any(|side| side.written == Written::AsAtomic)
-    }
-
-    fn updates_against_a_write(&self, test: impl Fn(&Conduct) -> bool) -> bool {
-        let against = |ours: usize, theirs: usize| test(&self.conduct[ours]) && self.sides[theirs].access.writes();
-        !self.any(|side| side.code == Code::Runtime) && (against(0, 1) || against(1, 0))
-    }
-}
-
 /// A collision alone is not enough here: the store that releases a ticket lock is an update too, and the next owner's
 /// can follow it at once. The other write must fall after the point at which the load could have been made.
-fn lost_update(evidence: &Evidence) -> Option<(Kind, Verdict, &'static str)> {
-    evidence.updates_against_a_write(|conduct| conduct.loses_updates).then(|| match evidence.is_declared_atomic() {
-        true => (
-            Kind::AtomicityViolation,
-            Verdict::Suspected,
-            "An atomic load is followed by a separate atomic store, and another thread wrote in between, so updates get lost; \
-             unless the value is meant to be approximate, use one read-modify-write operation such as fetch_add.",
-        ),
-        false => (
-            Kind::DataRace,
-            Verdict::Confirmed,
-            "A thread was about to load, modify and store these bytes with no atomic instruction when another thread wrote them, \
-             so updates get lost.",
-        ),
-    })
+/// With atomic accesses it is no data race, and is left to the rules for regions.
+fn loses_updates(evidence: &Evidence) -> bool {
+    evidence.updates_against_a_write(|conduct| conduct.loses_updates) && !evidence.is_declared_atomic()
 }
 
-fn explanation(evidence: &Evidence) -> Option<&'static str> {
+pub(super) fn explanation(evidence: &Evidence) -> Option<&'static str> {
     let is_runtime = |side: &Side| side.code == Code::Runtime;
     let is_go = evidence.any(|side| side.written == Written::InGo);
     let mut stores = evidence.sides.iter().zip(&evidence.conduct).filter(|(side, _)| side.access.writes());
@@ -197,7 +67,7 @@ fn explanation(evidence: &Evidence) -> Option<&'static str> {
     })
 }
 
-fn proof(evidence: &Evidence) -> Option<&'static str> {
+pub(super) fn proof(evidence: &Evidence) -> Option<&'static str> {
     let is_doubtful = evidence.any(|side| side.validation != Validation::None || side.code == Code::Runtime);
     if is_doubtful || !evidence.varies() || evidence.declared == Declared::Volatile {
         return None;
@@ -239,6 +109,10 @@ fn proof(evidence: &Evidence) -> Option<&'static str> {
         }
         _ if is_plain && evidence.any(|side| side.written == Written::AsPlain) => {
             "The type is not atomic and the source line accesses it directly."
+        }
+        _ if is_plain && evidence.any(|side| side.written == Written::Folded) => {
+            "The type is not atomic, and the compiler has merged the access into another instruction, as it never does \
+             with an atomic or volatile one."
         }
         _ => return None,
     })

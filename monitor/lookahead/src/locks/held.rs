@@ -1,0 +1,145 @@
+//! Which locks a thread holds, and where it took them.
+
+use iced_x86::{FlowControl, Instruction, Mnemonic};
+use racewatch_model::{Addr, FileAddr, Site, Snapshot};
+
+use crate::memory::is_fresh;
+use crate::sections::Section;
+use crate::trace::Trace;
+use crate::walk::{Manner, Walk};
+use crate::{Lookahead, View, access, stack};
+
+const MAX_FRAMES: usize = 32;
+const STEPS_OF_A_FRAME: u32 = 900;
+/// How many calls before the one that a frame waits in are tried as the acquisition, and how long each is run for.
+const CALLS_TRIED: usize = 24;
+const STEPS_TO_A_LOCK: u32 = 90;
+/// How many instructions before a call can be setting up its arguments.
+const SET_UP: usize = 6;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Holding {
+    pub lock: Addr,
+    /// False also for a pthread read-write lock, whose release does not say how it was held.
+    pub shared: bool,
+    /// How often the thread is going to release it. A lock that it is waiting for counts once.
+    pub releases: usize,
+    /// No guess lies on the way to the release.
+    pub is_sure: bool,
+}
+
+impl Lookahead {
+    pub(super) fn walk_from<'a>(
+        &'a mut self,
+        view: View<'a>,
+        snapshot: &'a Snapshot,
+        frame: usize,
+        manner: Manner,
+    ) -> Walk<'a> {
+        let mut walk = Walk::new(view, snapshot, &mut self.knowledge, manner);
+        walk.start_further_out(frame);
+        walk.assume_success();
+        walk
+    }
+
+    /// One run may not get out of the inner frames, so each frame gets a run of its own.
+    pub fn held(&mut self, view: View, snapshot: &Snapshot) -> Vec<Holding> {
+        let (mut held, mut taken_first) = (Vec::<Holding>::new(), Vec::new());
+        let callers = stack::callers(view, snapshot);
+        let is_run = |frame: usize| {
+            let caller = frame.checked_sub(1).map(|caller| callers[caller]);
+            caller.is_none_or(|(loaded, at)| !loaded.module.runs_runtime_at(loaded.site(at).address))
+        };
+        for frame in (0..=callers.len().min(MAX_FRAMES)).filter(|&frame| is_run(frame)) {
+            let trace = self.walk_from(view, snapshot, frame, Manner::Following).run(STEPS_OF_A_FRAME);
+            let sections = &trace.sections.all;
+            for (index, section) in sections.iter().enumerate() {
+                let lock = section.lock.address;
+                let mut earlier = sections[..index].iter().filter(|it| it.lock.address == lock);
+                if !section.lock.is_sure || is_fresh(lock.0) || earlier.clone().any(|it| it.acquired.is_some()) {
+                    continue;
+                }
+                if section.acquired.is_some() || is_taken_unnoticed(&trace, section) {
+                    // So a run from further out, which misses the acquisition, must not count the release.
+                    taken_first.extend(earlier.next().is_none().then_some(lock));
+                    continue;
+                }
+                let (releases, is_sure) = (earlier.count() + 1, section.last_guess == 0);
+                match held.iter_mut().find(|known| known.lock == lock) {
+                    Some(known) => {
+                        (known.releases, known.is_sure) = (known.releases.max(releases), known.is_sure || is_sure)
+                    }
+                    None if releases == 1 && taken_first.contains(&lock) => {}
+                    None => held.push(Holding { lock, shared: section.shared, releases, is_sure }),
+                }
+            }
+        }
+        held
+    }
+
+    /// The stack at which the thread took `lock`, and whether the address is sure to be that lock's.
+    pub fn acquisition(&mut self, view: View, snapshot: &Snapshot, lock: Addr) -> Option<(Vec<Site>, bool)> {
+        let (trace, is_sure) = self.rerun(view, snapshot, lock, STEPS_TO_A_LOCK)?;
+        let point = trace.sections.all.first()?.acquired?.point;
+        Some((trace.route.stack(point, &stack::caller_sites(view, snapshot)), is_sure))
+    }
+
+    /// Runs the thread again from where it took `lock`. Each frame's earlier calls are tried with the registers that the
+    /// frame has now. If none is sure to take that lock, the nearest one whose lock cannot be worked out stands in.
+    pub(super) fn rerun(&mut self, view: View, snapshot: &Snapshot, lock: Addr, steps: u32) -> Option<(Trace, bool)> {
+        let mut stand_in = None;
+        let callers = stack::callers(view, snapshot).into_iter().take(MAX_FRAMES).enumerate();
+        for (index, (loaded, at)) in callers.filter(|(_, (loaded, _))| !loaded.module.is_runtime) {
+            let at = loaded.site(at).address;
+            let code = access::code_before(&loaded.module, at);
+            for start in starts(&code, at) {
+                let mut run = |steps| {
+                    let mut walk = self.walk_from(view, snapshot, index + 1, Manner::Following);
+                    walk.jump_to(loaded.runtime_address(start));
+                    walk.run(steps)
+                };
+                let trace = run(STEPS_TO_A_LOCK);
+                let Some(first) = trace.sections.all.first().filter(|it| stays_held(&trace, it, start)) else {
+                    continue;
+                };
+                if first.lock.address == lock {
+                    return Some((if steps > STEPS_TO_A_LOCK { run(steps) } else { trace }, true));
+                }
+                if stand_in.is_none() && !first.lock.is_sure {
+                    stand_in = Some((run(steps), false));
+                }
+            }
+        }
+        stand_in
+    }
+}
+
+/// Whether the run wrote to the lock before it released it, in some way that was not taken for an acquisition.
+fn is_taken_unnoticed(trace: &Trace, section: &Section) -> bool {
+    let releases = |time: u32| trace.sections.all.iter().any(|it| it.released.is_some_and(|point| point.time == time));
+    let mut earlier = trace.steps.iter().take_while(|step| section.covers(step.time()));
+    earlier.any(|step| step.address() == Some(section.lock.address) && step.access().writes() && !releases(step.time()))
+}
+
+/// Whether the section begins in the block at `start`, or in its call, and lasts beyond that.
+fn stays_held(trace: &Trace, section: &Section, start: FileAddr) -> bool {
+    let in_block = |point| {
+        let mut blocks = trace.route.outwards(point).filter_map(|point| point.block);
+        blocks.any(|block| trace.route.marks[block as usize].site.address == start)
+    };
+    section.acquired.is_some_and(|it| in_block(it.point)) && !section.released.is_some_and(in_block)
+}
+
+/// Where the set-up of each call or compare-and-swap before `at` starts, the nearest first.
+fn starts(code: &[Instruction], at: FileAddr) -> Vec<FileAddr> {
+    let may_lock = |instruction: &Instruction| {
+        matches!(instruction.flow_control(), FlowControl::Call | FlowControl::IndirectCall)
+            || instruction.mnemonic() == Mnemonic::Cmpxchg
+    };
+    let start = |end: usize| {
+        let set_up = code[..end].iter().rev().take(SET_UP).take_while(|it| it.flow_control() == FlowControl::Next);
+        FileAddr(set_up.last().unwrap_or(&code[end]).ip())
+    };
+    let earlier = (0..code.len()).rev().filter(|&n| code[n].next_ip() <= at.0 && may_lock(&code[n]));
+    earlier.take(CALLS_TRIED).map(start).collect()
+}

@@ -1,0 +1,108 @@
+//! Regions: two accesses of one thread that belong together, so that no other thread should come between them.
+//!
+//! Correct programs touch the same bytes twice all day. A pair counts only if the run shows a [`Link`] between the
+//! two, and nothing by which the thread would notice that another has come between.
+
+mod entry;
+mod find;
+
+use racewatch_model::{Access, Addr, Link, Shape, Sighting, Site, Snapshot};
+
+use self::find::Region;
+use crate::trace::{Step, Trace};
+use crate::value::mask;
+use crate::walk::Manner;
+use crate::{Known, Lookahead, View, stack};
+
+/// Skipped calls return guesses, so one run may miss what the next one finds.
+const TRIES: usize = 3;
+
+/// A region that a thread is about to run, and that another thread's access at this moment would break.
+#[derive(Clone, Debug)]
+pub struct Breach {
+    pub shape: Shape,
+    /// Each with its stack, innermost first.
+    pub first: (Access, Vec<Site>),
+    pub last: (Access, Vec<Site>),
+}
+
+/// What another thread did while this one was held.
+#[derive(Clone, Copy)]
+pub enum Intrusion<'a> {
+    Wrote(u64),
+    /// It read the bytes at this site, and stands just before or after it.
+    Read(Site, &'a Snapshot),
+}
+
+/// The way into each region of a run, as a sighting that holds only the locks that are held throughout.
+pub(crate) fn entries(trace: &Trace) -> impl Iterator<Item = Sighting> {
+    find::regions(trace).into_iter().filter_map(|region| entry::sighting(trace, &region))
+}
+
+impl Lookahead {
+    /// For a thread that was held on its way to the `known` bytes.
+    pub fn breach(&mut self, view: View, snapshot: &Snapshot, known: Known, intrusion: Intrusion) -> Option<Breach> {
+        let (trace, region) = (0..TRIES).find_map(|_| {
+            let trace = self.follow(view, snapshot, Some(known), Manner::Following);
+            let first = trace.steps.iter().position(|step| step.address() == Some(known.address))?;
+            let is_at_hand = |region: &Region| region.first == first && entry::is_unhindered(&trace, region, 0);
+            let mut regions: Vec<_> = find::regions(&trace).into_iter().filter(is_at_hand).collect();
+            regions.sort_by_key(|region| std::cmp::Reverse(region.link));
+            let region = regions.into_iter().find(|it| self.is_broken(view, snapshot, known, &trace, it, intrusion))?;
+            Some((trace, region))
+        })?;
+        let (first, last) = (&trace.steps[region.first], &trace.steps[region.last]);
+        let callers = stack::caller_sites(view, snapshot);
+        let is_split = trace.sections.apart(first.time(), last.time()).is_some();
+        let is_pointer = |value| view.space.mapping_at(Addr(value)).is_some();
+        let shape = Shape {
+            link: region.link,
+            is_split,
+            is_locked: trace.sections.throughout(first.time(), last.time()).has_exclusive(),
+            // Under a lock, other state that is tested on the way has been ruled out as a re-check.
+            is_sure: last.last_guess == 0 && (is_split || region.link != Link::Update || last.completes),
+            is_straight: last.sighting.source.is_some_and(|source| source.straight),
+            trusts_pointer: last.is_followed
+                && last.tested.is_none()
+                && is_pointer(known.value)
+                && (region.link == Link::ReadBack || matches!(intrusion, Intrusion::Wrote(0))),
+        };
+        let visit = |step: &Step| (*step.access(), trace.route.stack(step.point, &callers));
+        Some(Breach { shape, first: visit(first), last: visit(last) })
+    }
+
+    fn is_broken(
+        &mut self,
+        view: View,
+        snapshot: &Snapshot,
+        known: Known,
+        trace: &Trace,
+        region: &Region,
+        intrusion: Intrusion,
+    ) -> bool {
+        let (first, last) = (&trace.steps[region.first], &trace.steps[region.last]);
+        match (region.link, intrusion) {
+            (Link::Update, Intrusion::Wrote(_)) | (Link::Passing, Intrusion::Read(..)) => true,
+            (Link::ReadBack, Intrusion::Wrote(value)) => {
+                first.stored.is_none_or(|own| own.bits & mask(known.size as usize) != value)
+            }
+            // The check must have stopped holding: with the new value the thread does not go on to the last access.
+            (Link::Check, Intrusion::Wrote(value)) => (0..TRIES).all(|_| {
+                let other = self.follow(view, snapshot, Some(Known { value, ..known }), Manner::Following);
+                let mut sites = other.steps.iter().filter(|it| it.address() == first.address()).map(|it| it.point.site);
+                sites.next() == Some(first.point.site)
+                    && !sites.take_while(|&site| site != first.point.site).any(|site| site == last.point.site)
+            }),
+            // The reader must take both variables in one critical section.
+            (Link::Companions, Intrusion::Read(site, reader)) => (0..TRIES).any(|_| {
+                let run = self.follow(view, reader, None, Manner::Following);
+                run.sections.all.iter().any(|section| {
+                    let mut loads = run.steps.iter().filter(|it| section.covers(it.time()) && !it.access().writes());
+                    (section.acquired.is_none() || loads.clone().any(|load| load.point.site == site))
+                        && loads.any(|load| load.address() == last.address())
+                })
+            }),
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! The calls that a run went through, so that any point of it has a stack.
+
+use racewatch_model::{FileAddr, Site};
+
+/// An instruction, at one moment of a run.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Point {
+    pub frame: u32,
+    pub site: Site,
+    pub time: u32,
+    /// The mark at the start of its block.
+    pub block: Option<u32>,
+}
+
+/// The registers just before an instruction.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Mark {
+    pub site: Site,
+    /// The instruction that is sure to follow.
+    pub next: Option<FileAddr>,
+    pub bias: u64,
+    pub time: u32,
+    pub registers: [u64; 16],
+}
+
+pub(crate) struct Route {
+    /// For each frame, the call that it was entered by.
+    calls: Vec<Option<Point>>,
+    pub marks: Vec<Mark>,
+    /// How many of the snapshot's own frames the run has left.
+    pub unwound: usize,
+}
+
+impl Route {
+    pub fn new() -> Self {
+        Self { calls: vec![None], marks: Vec::new(), unwound: 0 }
+    }
+
+    pub fn mark(&mut self, mark: Mark) -> u32 {
+        self.marks.push(mark);
+        self.marks.len() as u32 - 1
+    }
+
+    /// Returns the new frame.
+    pub fn enter(&mut self, call: Option<Point>) -> u32 {
+        self.calls.push(call);
+        self.calls.len() as u32 - 1
+    }
+
+    /// `frame`, which is older than the run, has returned to just after `call`. Returns the caller's frame.
+    pub fn unwind(&mut self, frame: u32, call: Option<Site>) -> u32 {
+        let caller = self.enter(None);
+        self.calls[frame as usize] = call.map(|site| Point { frame: caller, site, time: 0, block: None });
+        self.unwound += 1;
+        caller
+    }
+
+    /// The point, and the calls that led to it, as far out as the run got.
+    pub fn outwards(&self, point: Point) -> impl Iterator<Item = Point> + Clone {
+        std::iter::successors(Some(point), |point| self.calls[point.frame as usize])
+    }
+
+    /// Whether `frame` is on the stack at `point`.
+    pub fn is_live(&self, frame: u32, point: Point) -> bool {
+        self.outwards(point).any(|outer| outer.frame == frame)
+    }
+
+    /// Where each of two points lies in the innermost frame that they share.
+    pub fn in_common_frame(&self, first: Point, second: Point) -> Option<(Point, Point)> {
+        self.outwards(first).find_map(|ours| Some((ours, self.outwards(second).find(|it| it.frame == ours.frame)?)))
+    }
+
+    /// Whether `second` comes later in the code too, and not merely in the next round of a loop.
+    pub fn follows(&self, first: Point, second: Point) -> bool {
+        self.in_common_frame(first, second).is_some_and(|(first, second)| first.site.address < second.site.address)
+    }
+
+    /// The stack at `point`, innermost first. `callers` are those of the snapshot's own frame.
+    pub fn stack(&self, point: Point, callers: &[Site]) -> Vec<Site> {
+        // The call instruction's first byte is as much inside it as its last.
+        let inner = self.outwards(point).map(|point| point.site);
+        inner.chain(callers.iter().skip(self.unwound).copied()).collect()
+    }
+}

@@ -1,0 +1,39 @@
+//! Regions: two accesses of one thread between which no other thread should come.
+
+/// Why two accesses of one thread belong together. The later variants say more about a bug.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Link {
+    /// Two stores, of which the first leaves a passing value: write, remote read, write.
+    Passing,
+    /// Stores to two variables in two critical sections of one lock.
+    Companions,
+    /// A store and a load of what was stored: write, remote write, read.
+    ReadBack,
+    /// A load that is tested, and an access that rests on the test: read, remote write, read or write.
+    Check,
+    /// A load and a store of a value computed from it: read, remote write, write.
+    Update,
+}
+
+impl Link {
+    /// Whether it is another thread's read, and not its write, that breaks the region.
+    pub fn fears_reads(self) -> bool {
+        matches!(self, Self::Passing | Self::Companions)
+    }
+}
+
+/// What a thread's code says about a region that it is about to run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shape {
+    pub link: Link,
+    /// The first access is in a critical section that ends before the last.
+    pub is_split: bool,
+    /// A lock is held from the first access to the last.
+    pub is_locked: bool,
+    /// No guess lies on the way from the thread's real state to the last access.
+    pub is_sure: bool,
+    /// Nothing but arithmetic lies between a load and its store.
+    pub is_straight: bool,
+    /// The last access loads a pointer and follows it untested, though the other thread has changed or cleared it.
+    pub trusts_pointer: bool,
+}

@@ -1,0 +1,23 @@
+//! Asks of a collision whether it would have broken a region of the thread that was held.
+
+use racewatch_lookahead::Intrusion;
+
+use super::Session;
+use super::collision::{Arrival, Meeting};
+
+impl Session {
+    /// The held thread stood before the region and the other came by unhindered. Had the first gone a few instructions
+    /// further, the other's access would have fallen inside. So nothing has to be lost for the proof.
+    pub(super) fn breached(&mut self, held: &Arrival, other: &Arrival, meeting: Meeting) -> Option<()> {
+        let intrusion = match held.hit.overtaken {
+            _ if !other.access.writes() => Intrusion::Read(other.access.site, other.hit.snapshot.as_ref()?),
+            written => Intrusion::Wrote(written?),
+        };
+        let view = self.targets.get(held.hit.thread.pid)?.view();
+        let breach = self.lookahead.breach(view, held.hit.snapshot.as_ref()?, held.known?, intrusion)?;
+        let [first, last] = [breach.first, breach.last].map(|(access, stack)| self.caught(held, access, stack));
+        let collision = self.collision(meeting, [first?, self.catch(other)?], Some((breach.shape, last?)))?;
+        self.enter(collision, meeting, [held, other]);
+        Some(())
+    }
+}

@@ -1,0 +1,50 @@
+//! Tells an order violation from an ordinary race, by what the writer does just before and after its store.
+
+use racewatch_engine::triage::Disorder;
+use racewatch_lookahead::{OBJECT_SIZE, Prelude};
+use racewatch_model::{Access, Addr, Stored};
+
+use super::Session;
+use super::collision::Arrival;
+
+impl Session {
+    fn prelude(&mut self, arrival: &Arrival) -> Option<Prelude> {
+        let view = self.targets.get(arrival.hit.thread.pid)?.view();
+        Some(self.lookahead.prelude(view, arrival.hit.snapshot.as_ref()?, arrival.access.site))
+    }
+
+    /// With the disorder, the store that raised the flag, if there is one.
+    pub(super) fn disorder(&mut self, sides: [&Arrival; 2]) -> Option<(Disorder, Option<Access>)> {
+        let (writer, reader) = match sides.map(|side| side.access.writes()) {
+            [true, false] => (sides[0], sides[1]),
+            [false, true] => (sides[1], sides[0]),
+            _ => return None,
+        };
+        let (writing, reading) = (self.prelude(writer)?, self.prelude(reader)?);
+        // A reader that has tested these very bytes is checking and acting.
+        if self.search.is_update(writer.access.id()) || reading.tests.contains(&0) {
+            return None;
+        }
+        let frees = self.sequel(writer)?.frees;
+        let space = &self.targets.get(writer.hit.thread.pid)?.space;
+        let is_pointer = |value: u64| writer.bytes.size == 8 && space.mapping_at(Addr(value)).is_some();
+        let stored = writer.access.stored.zip(writer.hit.snapshot.as_ref()).map(|(stored, snapshot)| match stored {
+            Stored::Register(reg) => snapshot.registers[reg],
+            Stored::Constant(value) => value,
+        });
+        let clears_pointer = stored == Some(0) && sides.iter().filter_map(|side| side.hit.value).any(is_pointer);
+        let is_freed = frees.iter().any(|block| writer.bytes.address.0.wrapping_sub(block.0) < OBJECT_SIZE);
+        let flag = writing.stores.iter().rfind(|(offset, _)| reading.tests.contains(offset)).map(|&(_, store)| store);
+        Some(match () {
+            _ if clears_pointer || is_freed && stored.is_none_or(|value| !is_pointer(value)) && !writing.hands_over => {
+                (Disorder::UseAfterTeardown, None)
+            }
+            _ if writing.hands_over => {
+                let first_pointer = writing.is_fresh && stored.is_some_and(is_pointer);
+                (Disorder::UseBeforeInitialisation { first_pointer }, None)
+            }
+            _ if writing.wakes || flag.is_some() => (Disorder::FlagBeforeData { by_atomic: false }, flag),
+            _ => return None,
+        })
+    }
+}
