@@ -1,62 +1,14 @@
 // kind: race
 // A search indexer keeps a histogram of page sizes in a `static mut`.
-
-use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::thread;
-use std::time::{Duration, Instant};
+mod rig;
 
 static mut PAGES_BY_SIZE: [u64; 4] = [0; 4];
 
 fn main() {
-    let ops = serve(|page| {
-        let bucket = (index_page(page) + page) as usize % 4;
+    let tally = rig::run(|lane| {
+        let bucket = (lane.index_page() + lane.op()) as usize % 4;
         unsafe { PAGES_BY_SIZE[bucket] += 1 }; // BUG
     });
-    let counted: u64 = unsafe { PAGES_BY_SIZE }.iter().sum();
-    println!("ops={ops} failures={}", ops.abs_diff(counted));
-}
-
-/// Private work: counts the distinct words of a made-up page.
-fn index_page(seed: u64) -> u64 {
-    let words: BTreeSet<String> = (1..60).map(|n: u64| format!("w{}", seed.wrapping_mul(n * n) % 97)).collect();
-    words.len() as u64
-}
-
-static STOPPED: AtomicBool = AtomicBool::new(false);
-
-extern "C" fn stop(_signal: i32) {
-    STOPPED.swap(true, Relaxed);
-}
-
-extern "C" {
-    fn signal(number: i32, handler: extern "C" fn(i32)) -> usize;
-}
-
-/// Calls `step` from every lane until the time is up or SIGTERM comes, and returns the number of calls.
-fn serve(step: impl Fn(u64) + Sync) -> u64 {
-    const SIGTERM: i32 = 15;
-    let argument = |n| std::env::args().nth(n).and_then(|text| text.parse::<f64>().ok());
-    let (Some(seconds @ 0.001..), lanes @ 2..=16) = (argument(1), argument(2).unwrap_or(4.0) as usize) else {
-        eprintln!("usage: SECONDS [THREADS, 2 to 16]");
-        std::process::exit(2);
-    };
-    // SAFETY: the handler only stores to an atomic.
-    unsafe { signal(SIGTERM, stop) };
-    thread::scope(|scope| {
-        let lane = || {
-            (0..).take_while(|_| !STOPPED.load(Relaxed)).fold(0, |ops, op| {
-                step(op);
-                ops + 1
-            })
-        };
-        let lanes: Vec<_> = (0..lanes).map(|_| scope.spawn(lane)).collect();
-        println!("ready");
-        let began = Instant::now();
-        while !STOPPED.load(Relaxed) && began.elapsed().as_secs_f64() < seconds {
-            thread::sleep(Duration::from_millis(20));
-        }
-        stop(SIGTERM);
-        lanes.into_iter().map(|lane| lane.join().unwrap()).sum()
-    })
+    let lost = tally.ops.abs_diff(unsafe { PAGES_BY_SIZE }.iter().sum());
+    tally.finish(lost);
 }

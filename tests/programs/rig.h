@@ -37,7 +37,7 @@ struct lane {
 
 static int lane_count;
 static struct tally rig_total; // complete once rig_run or rig_run_forked has returned
-static double rig_seconds;
+static double rig_seconds, rig_began;
 static sigset_t rig_endings;
 static int rig_stopped;
 
@@ -58,6 +58,23 @@ static inline void pause_us(long us) {
     struct timespec span = {us / 1000000, us % 1000000 * 1000};
     nanosleep(&span, NULL);
 }
+
+static inline double clock_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec + now.tv_nsec / 1e9;
+}
+
+// A deadline for the timed functions of pthread.
+static inline struct timespec in_us(long us) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    long ns = now.tv_nsec + us * 1000;
+    return (struct timespec){now.tv_sec + ns / 1000000000, ns % 1000000000};
+}
+
+// A program that hangs takes its fatal path only once this is true.
+static inline bool warmed_up(void) { return clock_seconds() - rig_began > 0.5; }
 
 static inline bool live(void) { return !__atomic_load_n(&rig_stopped, __ATOMIC_RELAXED); }
 
@@ -103,11 +120,14 @@ static inline void rig_init(int argc, char **argv) {
         fprintf(stderr, "usage: %s SECONDS [THREADS, 2 to %d]\n", argv[0], MOST_LANES);
         exit(2);
     }
+    rig_began = clock_seconds();
     sigemptyset(&rig_endings);
     sigaddset(&rig_endings, SIGTERM);
     sigaddset(&rig_endings, SIGALRM);
     sigprocmask(SIG_BLOCK, &rig_endings, NULL);
 }
+
+static inline void rig_need_lanes(int least) { lane_count = lane_count < least ? least : lane_count; }
 
 static inline void *rig_enter(void *argument) {
     struct lane *lane = (struct lane *)argument;
@@ -152,15 +172,29 @@ static inline void rig_serve(void) {
     rig_await_ending();
 }
 
+static inline void rig_serve_on(struct lane **lanes, void (*first)(struct lane *), void (*rest)(struct lane *)) {
+    for (int i = 0; i < lane_count; i++)
+        lanes[i] = rig_open_lane(i, i == 0 ? first : rest);
+    rig_serve();
+}
+
 // Runs `first` on lane 0 and `rest` on the others, as threads, until the time is up or SIGTERM comes.
 static inline void rig_run(void (*first)(struct lane *), void (*rest)(struct lane *)) {
     struct lane *lanes[MOST_LANES];
-    int count = lane_count;
-    for (int i = 0; i < count; i++)
-        lanes[i] = rig_open_lane(i, i == 0 ? first : rest);
-    rig_serve();
-    for (int i = 0; i < count; i++)
+    rig_serve_on(lanes, first, rest);
+    for (int i = 0; i < lane_count; i++)
         rig_close_lane(lanes[i]);
+}
+
+// As rig_run, but a lane that has not ended half a second after the stop is left behind, and is one failure.
+static inline void rig_run_hanging(void (*first)(struct lane *), void (*rest)(struct lane *)) {
+    struct lane *lanes[MOST_LANES];
+    rig_serve_on(lanes, first, rest);
+    struct timespec patience = in_us(500000);
+    for (int i = 0; i < lane_count; i++) {
+        rig_total.failures += pthread_timedjoin_np(lanes[i]->thread, NULL, &patience) != 0;
+        rig_add(lanes[i]->tally);
+    }
 }
 
 // Runs `body` on every lane, each in a process of its own.
