@@ -1,4 +1,4 @@
-"""Recall against budget."""
+"""Recall of memory bugs against budget."""
 
 from . import Failure, monitor, plot, programs, tables
 from .options import Options
@@ -8,7 +8,7 @@ from .scoring import Totals
 def run(options: Options) -> None:
     if not options.plot.parent.is_dir():
         raise Failure(f"there is no folder {options.plot.parent} for the plot; create it, or give --plot")
-    chosen = programs.choose(options, programs.BUGGY)
+    chosen = programs.choose(options, set(programs.MEMORY_BUGS))
     budgets = sorted(set(options.budgets))
     title = f"Recall within {options.seconds} s on {len(chosen)} programs"
     found, confirmed = [], []

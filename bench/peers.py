@@ -15,6 +15,7 @@ class Peer:
     launcher: list[str]
     race: str  # matches the text of one whole report
     access: str  # matches the stack of one access within it
+    inversion: str  # matches the text of one whole report of a lock-order inversion
 
 
 PEERS = {
@@ -24,6 +25,7 @@ PEERS = {
         launcher=["setarch", "-R"],
         race=r"WARNING: (?:ThreadSanitizer: data race|DATA RACE).*?\n={18}\n",
         access=r"(?:[Rr]ead|[Ww]rite) (?:of size \d+ )?at 0x.*?\n\n",
+        inversion=r"WARNING: ThreadSanitizer: lock-order-inversion.*?\n={18}\n",
     ),
     # Helgrind knows only pthread synchronisation, which Go and Rust do not use.
     "helgrind": Peer(
@@ -31,13 +33,20 @@ PEERS = {
         launcher=["valgrind", "--tool=helgrind", "--fair-sched=yes", "--num-callers=30"],
         race=r"Possible data race.*?This conflicts with.*?\n==\d+== \n",
         access=r"(?:Possible data race|This conflicts with).*?\n==\d+== \n",
+        inversion=r"lock order \S+ before \S+ violated.*?Followed by a later acquisition.*?\n==\d+== \n",
     ),
 }
 
 
-def stacks(peer: Peer, race: str) -> list[set[Place]]:
-    places = (re.findall(r"([\w.+-]+\.\w+):(\d+)", access) for access in re.findall(peer.access, race, re.DOTALL))
-    return [{(file, int(line)) for file, line in stack} for stack in places if stack]
+def places(text: str) -> set[Place]:
+    return {(file, int(line)) for file, line in re.findall(r"([\w.+-]+\.\w+):(\d+)", text)}
+
+
+def alarm(peer: Peer, report: str, seconds: float) -> Alarm:
+    if re.match(peer.inversion, report, re.DOTALL):
+        return Alarm([places(report)], True, seconds, "lock-order-inversion")
+    stacks = map(places, re.findall(peer.access, report, re.DOTALL))
+    return Alarm([stack for stack in stacks if stack], True, seconds, "data-race")
 
 
 def trial(peer: Peer, program: Program, options: Options) -> tuple[Score, Tally]:
@@ -48,6 +57,6 @@ def trial(peer: Peer, program: Program, options: Options) -> tuple[Score, Tally]
     with path.open("w") as log, serving([*peer.launcher, binary], options, log) as service:
         while service.age() < (options.rate_seconds if score(program, alarms).confirmed else options.seconds):
             time.sleep(0.1)
-            races = re.findall(peer.race, path.read_text(errors="replace"), re.DOTALL)
-            alarms += [Alarm(stacks(peer, race), True, service.age()) for race in races[len(alarms) :]]
+            reports = re.findall(f"{peer.race}|{peer.inversion}", path.read_text(errors="replace"), re.DOTALL)
+            alarms += [alarm(peer, report, service.age()) for report in reports[len(alarms) :]]
         return score(program, alarms), service.stop()

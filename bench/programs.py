@@ -16,7 +16,15 @@ from . import Failure
 from .options import Options
 from .processes import Command, background, output
 
-BUGGY = {"race", "order", "atomicity"}
+# Each kind of buggy program, and the kinds of finding that name its bug.
+MEMORY_BUGS = {
+    "race": {"data-race", "atomicity-violation", "order-violation"},
+    "atomicity": {"atomicity-violation"},
+    "order": {"order-violation"},
+}
+LOCK_BUGS = {"deadlock": {"deadlock"}, "lock-order": {"lock-order-inversion"}, "lost-wakeup": {"lost-wakeup"}}
+NAMES = MEMORY_BUGS | LOCK_BUGS
+BUGGY = set(NAMES)
 CORRECT = {"clean", "benign"}
 COMPILERS = {
     ".c": "gcc -O2 -g -pthread",
@@ -45,8 +53,12 @@ class Program:
         return found[1].strip() if found else ""
 
     @property
+    def kind(self) -> str:
+        return self.header("kind")
+
+    @property
     def buggy(self) -> bool:
-        return self.header("kind") in BUGGY
+        return self.kind in BUGGY
 
     def sources(self) -> dict[str, Path]:
         """The program and the plug-ins that it loads, by the name under which each is compiled."""
@@ -67,7 +79,8 @@ class Program:
         folder = scratch / hashlib.sha256(f"{self.source}{flag}".encode()).hexdigest()[:12]
         if not folder.exists():
             folder.mkdir()
-            inputs = {**self.sources(), **{path.name: path for path in self.source.parent.glob("*.h")}}
+            rigs = (path for pattern in ("*.h", "rig.rs") for path in self.source.parent.glob(pattern))
+            inputs = {**self.sources(), **{path.name: path for path in rigs}}
             for name, path in inputs.items():
                 shutil.copy(path, folder / name)
             for name in self.sources().keys() - {self.compiled_name}:
@@ -83,7 +96,7 @@ class Program:
 def choose(options: Options, kinds: set[str]) -> list[Program]:
     everything = (Program(path) for path in sorted(options.programs.iterdir()) if path.suffix in COMPILERS)
     named = (each for each in everything if any(fnmatch.fnmatch(each.name, glob) for glob in options.patterns))
-    chosen = [program for program in named if program.header("kind") in kinds]
+    chosen = [program for program in named if program.kind in kinds]
     if not chosen:
         raise Failure(f"no program of kind {', '.join(sorted(kinds))} in {options.programs} matches {options.patterns}")
     return chosen

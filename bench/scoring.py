@@ -3,7 +3,7 @@
 import statistics
 from dataclasses import dataclass
 
-from .programs import Place, Program
+from .programs import LOCK_BUGS, NAMES, Place, Program
 
 
 @dataclass(frozen=True)
@@ -13,6 +13,7 @@ class Alarm:
     stacks: list[set[Place]]  # one for each thread
     confirmed: bool
     seconds: float
+    kind: str = ""  # as racewatch's reports spell it
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Score:
     buggy: bool
     seconds: float | None  # to a right finding; None if there was none
     confirmed: bool
+    named: bool  # a right finding is of the program's own kind
     false_alarm: bool
     noisy: bool  # a wrong finding that is only suspected
 
@@ -34,14 +36,16 @@ class Score:
 def score(program: Program, alarms: list[Alarm]) -> Score:
     marks = program.marks()
     reach = [(alarm, sum(bool(stack & marks) for stack in alarm.stacks)) for alarm in alarms]
+    needed = 1 if program.kind in LOCK_BUGS else 2
     # A peer may have forgotten the earlier access's stack; the one that it has is then enough.
-    right = [alarm for alarm, marked in reach if marked >= 2 or marked == len(alarm.stacks) == 1]
+    right = [alarm for alarm, marked in reach if marked >= needed or marked == len(alarm.stacks) == 1]
     wrong = [alarm for alarm, marked in reach if marked == 0]
     confirmed = [alarm for alarm in right if alarm.confirmed]
     return Score(
         buggy=program.buggy,
         seconds=min((alarm.seconds for alarm in confirmed or right), default=None),
         confirmed=bool(confirmed),
+        named=any(alarm.kind in NAMES.get(program.kind, ()) for alarm in right),
         false_alarm=any(alarm.confirmed for alarm in wrong),
         noisy=any(not alarm.confirmed for alarm in wrong),
     )
@@ -51,7 +55,7 @@ def score(program: Program, alarms: list[Alarm]) -> Score:
 class Totals:
     scores: list[Score]
 
-    HEADINGS = ("bugs found", "confirmed", "false alarms", "noisy", "median time")
+    HEADINGS = ("bugs found", "confirmed", "named", "false alarms", "noisy", "median time")
 
     @property
     def bugs(self) -> int:
@@ -69,6 +73,7 @@ class Totals:
         return [
             f"{len(self.times)} of {self.bugs}",
             f"{self.confirmed} of {self.bugs}",
+            f"{sum(each.named for each in self.scores)} of {self.bugs}",
             f"{sum(each.false_alarm for each in self.scores)} of {len(self.scores)}",
             f"{sum(each.noisy for each in self.scores)} of {len(self.scores)}",
             f"{statistics.median(self.times):.1f} s" if self.times else "-",

@@ -12,7 +12,7 @@ def failures_per_million(tallies: list[Tally]) -> float:
 
 
 def run(options: Options) -> None:
-    chosen = programs.choose(options, programs.BUGGY)
+    chosen = programs.choose(options, set(programs.MEMORY_BUGS))
     ratios = []
     tables.heading("Failures per million operations (and in all)", "program", "unwatched", "watched", "ratio")
     for program in chosen:
