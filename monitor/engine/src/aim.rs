@@ -15,8 +15,8 @@ const LEAST_PATIENCE: Duration = Duration::from_micros(400);
 const LONGEST_PATIENCE: Duration = Duration::from_micros(1500);
 /// When one site is this many times as frequent as the other, it uses up the traps before the other comes by.
 const LOPSIDED: f64 = 15.0;
-/// How many threads one watch catches before a nesting. The locks may be other ones each time.
-const NESTINGS: u32 = 4;
+/// How many threads one watch catches before a nesting, at most. The locks may be other ones each time.
+const NESTINGS: u32 = 12;
 /// Hits a second.
 const FREQUENT: f64 = 2000.0;
 
@@ -65,7 +65,8 @@ pub(crate) fn draft(candidate: &Candidate, sites: &Sites) -> Option<Draft> {
         Subject::Word(_) => Some(survey(data(candidate.bytes?, true), 1, escalated(4 * candidate.silences))),
         Subject::Scout(site) => Some(survey(Aim::Scout(site), 1, escalated(candidate.silences + 1))),
         Subject::Nesting(site) => {
-            Some(Draft { seeds: NESTINGS, ..survey(Aim::Nesting(site), NESTINGS, escalated(candidate.silences + 2)) })
+            let looks = (2 << candidate.tries.min(3)).min(NESTINGS);
+            Some(Draft { seeds: looks, ..survey(Aim::Nesting(site), looks, escalated(candidate.silences + 2)) })
         }
     }
 }

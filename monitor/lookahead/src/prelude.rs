@@ -52,10 +52,15 @@ fn prelude(trace: &Trace, access: &Step) -> Prelude {
     let points_here = |step: &Step| step.stored.is_some_and(|value| address.wrapping_sub(value.bits) < OBJECT_SIZE);
     // Whoever waits for an answer after a signal has not simply run on.
     let notice = trace.sections.notices.iter().rfind(|notice| is_near(notice.point.time));
-    let tests = trace.steps.iter().filter(|step| is_near(step.time()) && step.access().form == Form::Plain);
+    let is_other_load = |step: &&Step| step.access().form == Form::Plain && step.point.site != access.point.site;
+    let tests = trace.steps.iter().filter(|step| is_near(step.time())).filter(is_other_load);
     Prelude {
         is_fresh: is_fresh(address),
-        hands_over: trace.spawns.iter().any(|&spawn| leads_up(spawn)) || stores.clone().any(points_here),
+        hands_over: trace
+            .spawns
+            .iter()
+            .any(|&spawn| spawn.time < access.time() && trace.route.follows(spawn, access.point))
+            || stores.clone().any(points_here),
         wakes: notice.is_some_and(|notice| !notice.waits && leads_up(notice.point)),
         stores: stores.filter_map(|step| Some((offset(step).filter(|&it| it != 0)?, *step.access()))).collect(),
         tests: tests

@@ -2,6 +2,8 @@
 
 use racewatch_model::{FileAddr, Site};
 
+const LONGEST_CALL: u64 = 8;
+
 /// An instruction, at one moment of a run.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Point {
@@ -60,6 +62,16 @@ impl Route {
         std::iter::successors(Some(point), |point| self.calls[point.frame as usize])
     }
 
+    /// Whether the same calls led to both, as far as the run has seen the two stacks.
+    pub fn is_same_path(&self, first: Point, second: Point) -> bool {
+        // A call that the run has made is known by its first byte, and an older one by its last.
+        let is_same = |a: Point, b: Point| match (a.block, b.block) {
+            (None, Some(_)) => a.site.address.0.wrapping_sub(b.site.address.0) < LONGEST_CALL,
+            _ => a.site == b.site,
+        };
+        self.outwards(first).zip(self.outwards(second)).all(|(a, b)| is_same(a, b))
+    }
+
     /// Whether `frame` is on the stack at `point`.
     pub fn is_live(&self, frame: u32, point: Point) -> bool {
         self.outwards(point).any(|outer| outer.frame == frame)
@@ -77,8 +89,6 @@ impl Route {
 
     /// The stack at `point`, innermost first. `callers` are those of the snapshot's own frame.
     pub fn stack(&self, point: Point, callers: &[Site]) -> Vec<Site> {
-        // The call instruction's first byte is as much inside it as its last.
-        let inner = self.outwards(point).map(|point| point.site);
-        inner.chain(callers.iter().skip(self.unwound).copied()).collect()
+        self.outwards(point).map(|point| point.site).chain(callers.iter().skip(self.unwound).copied()).collect()
     }
 }

@@ -66,7 +66,7 @@ impl Sequel {
         for (step, sighting) in trace.steps.iter().zip(trace.sightings()).skip(opening.iter().count()) {
             let (Some(address), access) = (step.address(), sighting.access) else { continue };
             if access.writes() {
-                self.stores.push(Store { address, access, is_update: step.is_update() || access.form != Form::Plain });
+                self.stores.push(Store { address, access, is_update: step.is_update() || step.stored.is_none() });
             } else if !sighting.locks.has_exclusive() && access.form == Form::Plain && access.operand.least_size() <= 8
             {
                 self.loads.push(Load { address, time: step.time(), is_compared: step.is_compared });

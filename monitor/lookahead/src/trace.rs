@@ -202,6 +202,12 @@ impl Trace {
         self.each_load(taint, |step| step.feeds_swap = true);
     }
 
+    /// The steps on one address, the latest first.
+    pub fn steps_on(&self, address: Addr) -> impl Iterator<Item = &Step> {
+        std::iter::successors(self.latest.get(&address).copied(), |&step| self.steps[step].previous)
+            .map(|step| &self.steps[step])
+    }
+
     pub fn is_lock(&self, step: &Step) -> bool {
         self.sections.all.iter().any(|section| Some(section.lock.address) == step.address())
     }

@@ -19,17 +19,16 @@ pub enum Disorder {
 /// Gives a race its name.
 pub(super) fn rule(evidence: &Evidence, disorder: Disorder, race: Ruling) -> Ruling {
     // A program that has atomic types for its flags, or publishes before it initialises, is not using built-ins here.
-    let is_plain = matches!(evidence.declared, Declared::Plain { .. })
-        && evidence.sides.iter().all(|side| side.validation == Validation::None);
+    let is_plain = matches!(evidence.declared, Declared::Plain { .. });
     let (is_proved, reason, fix) = match disorder {
         Disorder::UseBeforeInitialisation { first_pointer } => (
-            first_pointer,
+            first_pointer && evidence.sides.iter().all(|side| side.validation == Validation::None),
             "Use before initialisation: a thread hands an object to another and only then fills it in, and nothing \
              kept the other from reading it first.",
             "Move the store at {write} before the thread is started or the object is published.",
         ),
         Disorder::FlagBeforeData { by_atomic } => (
-            by_atomic,
+            by_atomic && evidence.varies(),
             "A flag published before its data: a thread lets another go ahead and only then stores the data, and \
              nothing kept the other from reading it first.",
             "Move the store at {write} before the flag is raised or the signal is sent.",

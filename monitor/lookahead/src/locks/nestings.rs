@@ -7,7 +7,7 @@ use crate::memory::is_fresh;
 use crate::sections::{Acquisition, Section, Taking};
 use crate::trace::Trace;
 use crate::walk::Manner;
-use crate::{Lookahead, View, access, stack};
+use crate::{FOLLOWED_STEPS, Lookahead, View, access, stack};
 
 /// How soon after a failed compare-and-swap a lock that blocks calls its slow path.
 const SLOW_PATH: usize = 6;
@@ -67,7 +67,9 @@ impl Lookahead {
     /// The nestings that a thread is about to make, with the first lock that it takes as the outer one. Their `gates`
     /// are only those that this one run shows.
     pub fn nestings(&mut self, view: View, snapshot: &Snapshot) -> Vec<Nesting> {
-        let trace = self.follow(view, snapshot, None, Manner::Following);
+        let is_done =
+            |trace: &Trace| trace.sections.all.first().is_some_and(|it| it.acquired.and(it.released).is_some());
+        let trace = self.walk_from(view, snapshot, 0, Manner::Following).run_until(FOLLOWED_STEPS, is_done);
         let first = trace.sections.all.iter().find_map(|section| section.acquired).map(|it| it.point.time);
         let lock = |section: &Section| Lock {
             address: section.lock.address,

@@ -12,7 +12,7 @@ use crate::route::{Mark, Point};
 use crate::trace::{Step, Trace};
 
 /// How many instructions before the region its entry may be.
-const REACH: u32 = 80;
+pub(super) const REACH: u32 = 80;
 
 /// The region's first instruction: the one that takes the first access's own lock, or else that access.
 fn start(trace: &Trace, region: &Region) -> Option<(Point, Option<Mark>)> {
@@ -48,12 +48,13 @@ pub(super) fn sighting(trace: &Trace, region: &Region) -> Option<Sighting> {
     }
     let (bytes, (start, at_lock)) = (first.sighting.bytes?, start(trace, region)?);
     let entry = |mark: &Mark, operand| (mark.site, mark.next, operand);
-    // A getter has many callers, and only one of them may make the region. So that caller is the best place.
-    let early = trace.route.in_common_frame(start, last.point).and_then(|(call, _)| {
-        let mark = &trace.route.marks[call.block? as usize];
-        let operand = exact_operand(first, bytes, mark).filter(|_| mark.site != start.site)?;
-        is_unhindered(trace, region, mark.time).then(|| entry(mark, operand))
-    });
+    // A getter has many callers, and only one of them may make the region. So that caller is the best place,
+    // unless an index is involved: a small number is too easily found in the wrong register. A run that began inside
+    // the getter has not seen that place, and may be on a slow path of the lock.
+    let mark = &trace.route.marks[trace.route.in_common_frame(start, last.point)?.0.block? as usize];
+    let early = exact_operand(first, bytes, mark)
+        .filter(|it| mark.site != start.site && it.index.is_none() && is_unhindered(trace, region, mark.time))
+        .map(|operand| entry(mark, operand));
     let (site, next, operand) = early.or_else(|| match &at_lock {
         Some(mark) => Some(entry(mark, exact_operand(first, bytes, mark).or_else(|| nearest_operand(bytes, mark))?)),
         None => Some((start.site, None, first.access().operand)),

@@ -44,9 +44,9 @@ fn ending_at(trace: &Trace, last: usize) -> Option<Region> {
     let a = &trace.steps[first];
     let is_in_order = || trace.route.follows(a.point, b.point);
     let link = match (a.access().writes(), b.access().writes()) {
-        _ if a.point.site == b.point.site || !is_simple(a) || trace.is_lock(b) => return None,
+        _ if is_same_place(trace, a, b) || !is_simple(a) || trace.is_lock(b) => return None,
         (false, true) if b.origin == Some(first) => Link::Update,
-        (false, false) if is_followed_by_store(trace, last) => return None,
+        (false, false) if is_followed_by_store(trace, last) || !is_in_order() => return None,
         (false, _) if a.tested.is_some_and(|(_, time)| time < b.time()) => Link::Check,
         (true, false) if !a.is_update() && !b.is_compared && !is_followed_by_store(trace, last) && is_in_order() => {
             Link::ReadBack
@@ -55,6 +55,11 @@ fn ending_at(trace: &Trace, last: usize) -> Option<Region> {
         _ => return None,
     };
     Some(Region { link, first, last })
+}
+
+/// One getter may serve both accesses, if it is called from two places.
+pub(super) fn is_same_place(trace: &Trace, a: &Step, b: &Step) -> bool {
+    a.point.site == b.point.site && trace.route.is_same_path(a.point, b.point)
 }
 
 /// Whether the load goes on to a store that belongs to it.
@@ -110,7 +115,10 @@ fn companions(trace: &Trace) -> Vec<Region> {
     let stores = |section: &Section| {
         let inside = |(_, step): &(usize, &Step)| section.covers(step.time()) && step.access().writes();
         let stores = trace.steps.iter().enumerate().filter(inside).filter(|(_, step)| !trace.is_lock(step));
-        stores.filter(|(_, step)| step.address().is_some()).take(COMPANIONS).collect::<Vec<_>>()
+        stores
+            .filter(|(_, step)| step.address().is_some() && step.access().operand.index.is_none())
+            .take(COMPANIONS)
+            .collect::<Vec<_>>()
     };
     let mut regions = Vec::new();
     let sections = trace.sections.all.iter().enumerate().filter(|(_, section)| section.acquired.is_some());

@@ -11,8 +11,8 @@ use racewatch_model::{Access, Addr, Link, Shape, Sighting, Site, Snapshot};
 use self::find::Region;
 use crate::trace::{Step, Trace};
 use crate::value::mask;
-use crate::walk::Manner;
-use crate::{Known, Lookahead, View, stack};
+use crate::walk::{Manner, Walk};
+use crate::{FOLLOWED_STEPS, Known, Lookahead, View, stack};
 
 /// Skipped calls return guesses, so one run may miss what the next one finds.
 const TRIES: usize = 3;
@@ -43,7 +43,7 @@ impl Lookahead {
     /// For a thread that was held on its way to the `known` bytes.
     pub fn breach(&mut self, view: View, snapshot: &Snapshot, known: Known, intrusion: Intrusion) -> Option<Breach> {
         let (trace, region) = (0..TRIES).find_map(|_| {
-            let trace = self.follow(view, snapshot, Some(known), Manner::Following);
+            let trace = self.one_pass(view, snapshot, known);
             let first = trace.steps.iter().position(|step| step.address() == Some(known.address))?;
             let is_at_hand = |region: &Region| region.first == first && entry::is_unhindered(&trace, region, 0);
             let mut regions: Vec<_> = find::regions(&trace).into_iter().filter(is_at_hand).collect();
@@ -71,6 +71,20 @@ impl Lookahead {
         Some(Breach { shape, first: visit(first), last: visit(last) })
     }
 
+    /// Runs until the thread has come round to its first access again, or has plainly gone for other bytes.
+    fn one_pass(&mut self, view: View, snapshot: &Snapshot, known: Known) -> Trace {
+        let mut walk = Walk::new(view, snapshot, &mut self.knowledge, Manner::Following);
+        walk.assume(known);
+        walk.run_until(FOLLOWED_STEPS, |trace| {
+            let mut visits = trace.steps_on(known.address);
+            match (visits.next(), visits.last()) {
+                (Some(latest), Some(first)) => find::is_same_place(trace, first, latest),
+                (Some(_), None) => false,
+                _ => trace.steps.last().is_some_and(|step| step.time() > 4 * entry::REACH),
+            }
+        })
+    }
+
     fn is_broken(
         &mut self,
         view: View,
@@ -88,10 +102,11 @@ impl Lookahead {
             }
             // The check must have stopped holding: with the new value the thread does not go on to the last access.
             (Link::Check, Intrusion::Wrote(value)) => (0..TRIES).all(|_| {
-                let other = self.follow(view, snapshot, Some(Known { value, ..known }), Manner::Following);
-                let mut sites = other.steps.iter().filter(|it| it.address() == first.address()).map(|it| it.point.site);
-                sites.next() == Some(first.point.site)
-                    && !sites.take_while(|&site| site != first.point.site).any(|site| site == last.point.site)
+                let other = self.one_pass(view, snapshot, Known { value, ..known });
+                let mut visits = other.steps.iter().filter(|it| it.address() == first.address());
+                visits.next().is_some_and(|check| {
+                    !visits.any(|it| it.point.site == last.point.site && !find::is_same_place(&other, check, it))
+                })
             }),
             // The reader must take both variables in one critical section.
             (Link::Companions, Intrusion::Read(site, reader)) => (0..TRIES).any(|_| {

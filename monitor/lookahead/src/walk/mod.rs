@@ -155,9 +155,13 @@ impl<'a> Walk<'a> {
         self.guess_results();
     }
 
-    pub fn run(mut self, steps: u32) -> Trace {
+    pub fn run(self, steps: u32) -> Trace {
+        self.run_until(steps, |_| false)
+    }
+
+    pub fn run_until(mut self, steps: u32, is_done: impl Fn(&Trace) -> bool) -> Trace {
         self.frames.iter_mut().for_each(|frame| frame.deadline = steps);
-        while self.steps < steps && self.advance().is_some() {}
+        while self.steps < steps && !is_done(&self.trace) && self.advance().is_some() {}
         self.trace
     }
 

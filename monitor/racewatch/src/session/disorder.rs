@@ -1,7 +1,7 @@
 //! Tells an order violation from an ordinary race, by what the writer does just before and after its store.
 
 use racewatch_engine::triage::Disorder;
-use racewatch_lookahead::{OBJECT_SIZE, Prelude};
+use racewatch_lookahead::{OBJECT_SIZE, Prelude, Sequel};
 use racewatch_model::{Access, Addr, Stored};
 
 use super::Session;
@@ -25,7 +25,7 @@ impl Session {
         if self.search.is_update(writer.access.id()) || reading.tests.contains(&0) {
             return None;
         }
-        let frees = self.sequel(writer)?.frees;
+        let Sequel { frees, stores, .. } = self.sequel(writer)?;
         let space = &self.targets.get(writer.hit.thread.pid)?.space;
         let is_pointer = |value: u64| writer.bytes.size == 8 && space.mapping_at(Addr(value)).is_some();
         let stored = writer.access.stored.zip(writer.hit.snapshot.as_ref()).map(|(stored, snapshot)| match stored {
@@ -34,7 +34,14 @@ impl Session {
         });
         let clears_pointer = stored == Some(0) && sides.iter().filter_map(|side| side.hit.value).any(is_pointer);
         let is_freed = frees.iter().any(|block| writer.bytes.address.0.wrapping_sub(block.0) < OBJECT_SIZE);
-        let flag = writing.stores.iter().rfind(|(offset, _)| reading.tests.contains(offset)).map(|&(_, store)| store);
+        // A word that the writer counts up, or changes again after the data, brackets the store, as in a sequence lock.
+        let is_flag = |&&(offset, raised): &&(i64, Access)| {
+            let address = Addr(writer.bytes.address.0.wrapping_add_signed(offset));
+            reading.tests.contains(&offset)
+                && matches!(raised.stored, Some(Stored::Constant(_)) | None)
+                && !stores.iter().any(|later| later.address == address && (later.access != raised || later.is_update))
+        };
+        let flag = writing.stores.iter().rfind(is_flag).map(|&(_, store)| store);
         Some(match () {
             _ if clears_pointer || is_freed && stored.is_none_or(|value| !is_pointer(value)) && !writing.hands_over => {
                 (Disorder::UseAfterTeardown, None)
