@@ -5,8 +5,8 @@
 //! | `race` | a memory bug, by any frame's function, file or module, or by a global's name or module |
 //! | `race_top` | a memory bug, by the innermost frame of either access |
 //! | `called_from_lib` | a memory bug, by the module that called `memcpy` or its kin to make an access |
-//! | `deadlock` | a deadlock or lock-order inversion, by any frame |
-//! | `mutex`, `thread`, `signal` | nothing: racewatch makes no such reports, but one file can serve both tools |
+//! | `deadlock`, `mutex` | a deadlock, lock-order inversion or lost wake-up, by any frame or by a lock's name |
+//! | `thread`, `signal` | nothing: racewatch makes no such reports, but one file can serve both tools |
 
 use racewatch_model::report::{Event, Finding, Frame, Kind, Storage};
 
@@ -42,8 +42,8 @@ impl Suppressions {
                 "race" => Scope::Race,
                 "race_top" => Scope::RaceTop,
                 "called_from_lib" => Scope::CalledFromLib,
-                "deadlock" => Scope::Deadlock,
-                "mutex" | "thread" | "signal" => continue,
+                "deadlock" | "mutex" => Scope::Lock,
+                "thread" | "signal" => continue,
                 _ => return Err(Error::UnknownType { line, name: printable(name) }),
             };
             // ThreadSanitizer lets an empty pattern match everything, which would hide every bug by accident.
@@ -65,14 +65,13 @@ enum Scope {
     Race,
     RaceTop,
     CalledFromLib,
-    Deadlock,
+    Lock,
 }
 
 impl Scope {
     /// The names in a finding that a rule of this type is tried on.
     fn names(self, finding: &Finding) -> Vec<&str> {
         let memory_bug = matches!(finding.kind, Kind::DataRace | Kind::AtomicityViolation | Kind::OrderViolation);
-        let lock_bug = matches!(finding.kind, Kind::Deadlock | Kind::LockOrderInversion);
         let events = finding.events.iter();
         match self {
             Self::Race if memory_bug => {
@@ -84,7 +83,11 @@ impl Scope {
                 .filter_map(|event| event.stack.first())
                 .map(|frame| frame.module.as_str())
                 .collect(),
-            Self::Deadlock if lock_bug => events.flat_map(|event| stack_names(event, usize::MAX)).collect(),
+            Self::Lock if !memory_bug => events
+                .flat_map(|event| {
+                    stack_names(event, usize::MAX).chain(event.object.as_ref().map(|object| object.name.as_str()))
+                })
+                .collect(),
             _ => Vec::new(),
         }
     }

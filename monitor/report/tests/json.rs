@@ -13,6 +13,20 @@ fn the_fixed_names_are_written() {
 }
 
 #[test]
+fn a_report_of_the_first_release_opens() {
+    let text = include_str!("fixtures/report.json");
+    for field in ["object", "holding", "blocked_by", "related", "fix", "stuck", "also_data_race"] {
+        assert!(!text.contains(&format!("\"{field}\"")), "the fixture must stay without `{field}`");
+    }
+    assert_eq!(json::read(text).unwrap().findings[0].fix, None);
+}
+
+#[test]
+fn locks_and_fixes_read_back() {
+    assert_eq!(json::read(&json::write(&common::kinds())), Ok(common::kinds()));
+}
+
+#[test]
 fn a_bom_and_crlf_change_nothing() {
     let text = format!("\u{feff}{}", json::write(&common::sample()).replace('\n', " \r\n"));
     assert_eq!(json::read(&text), Ok(common::sample()));

@@ -40,6 +40,22 @@ fn a_rule_applies_to_its_own_kind_and_a_name_to_globals() {
 }
 
 #[test]
+fn lock_rules_hide_lock_bugs_and_race_rules_memory_bugs() {
+    for finding in common::kinds().findings {
+        let memory_bug = finding.kind == Kind::AtomicityViolation;
+        let hidden = ["race:*", "race_top:*", "deadlock:*", "mutex:*"].map(|rule| hides(rule, &finding));
+        assert_eq!(hidden, [memory_bug, memory_bug, !memory_bug, !memory_bug], "{}", finding.id);
+    }
+}
+
+#[test]
+fn a_lock_rule_matches_a_lock_but_not_a_bystander() {
+    let deadlock = common::kinds().findings.remove(1);
+    assert!(hides("mutex:^index_lock$", &deadlock));
+    assert!(!hides("deadlock:status_page", &deadlock));
+}
+
+#[test]
 fn untidy_files_work() {
     assert!(hides("\u{feff}# known\r\n\r\n  \t# race:x\r\n  race: ^sell$ \t\r\n", &race()));
     assert!(hides("# known\rrace:^sell$\r", &race()));

@@ -1,6 +1,7 @@
 mod common;
 
 use proptest::prelude::*;
+use racewatch_model::report::Report;
 use racewatch_report::text::{self, Style};
 
 const PLAIN: Style = Style { colour: false, benign: false };
@@ -8,6 +9,41 @@ const PLAIN: Style = Style { colour: false, benign: false };
 #[test]
 fn a_report_reads_as_designed() {
     assert_eq!(text::report(&common::sample(), PLAIN), include_str!("fixtures/report.txt"));
+}
+
+fn findings(report: &Report, style: Style) -> String {
+    report.findings.iter().map(|finding| text::finding(finding, style)).collect()
+}
+
+#[test]
+fn timelines_and_cycles_read_as_designed() {
+    assert_eq!(findings(&common::kinds(), PLAIN), include_str!("fixtures/kinds.txt"));
+    let coloured = findings(&common::kinds(), Style { colour: true, ..PLAIN });
+    assert_eq!(anstream::adapter::strip_str(&coloured).to_string(), include_str!("fixtures/kinds.txt"));
+}
+
+#[test]
+fn any_event_or_stack_may_be_missing() {
+    for whole in common::kinds().findings {
+        for index in 0..whole.events.len() {
+            let mut finding = whole.clone();
+            finding.events[index].stack.clear();
+            assert!(text::finding(&finding, PLAIN).contains("no stack was captured"));
+            finding.events.remove(index);
+            assert!(text::finding(&finding, PLAIN).contains(&finding.reason));
+        }
+    }
+}
+
+#[test]
+fn names_of_locks_and_threads_stay_text() {
+    let mut json = racewatch_report::json::write(&common::kinds());
+    for field in ["name", "thread_name", "fix", "function", "source"] {
+        json = json.replace(&format!("\"{field}\": \""), &format!("\"{field}\": \"\\u001b\\n"));
+    }
+    let shown = findings(&racewatch_report::json::read(&json).unwrap(), PLAIN);
+    assert!(shown.contains(r"\u{1b}\nindex_lock") && !shown.contains('\x1b'));
+    assert_eq!(shown.lines().count(), include_str!("fixtures/kinds.txt").lines().count());
 }
 
 #[test]

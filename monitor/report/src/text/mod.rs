@@ -2,8 +2,12 @@
 //!
 //! Every string in a report may come from a target, so each passes through [`printable`] on its way out.
 
+mod cycle;
+mod event;
 mod finding;
+mod stack;
 mod summary;
+mod timeline;
 mod words;
 
 use std::fmt::Display;
