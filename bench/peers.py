@@ -33,7 +33,7 @@ PEERS = {
         launcher=["valgrind", "--tool=helgrind", "--fair-sched=yes", "--num-callers=30"],
         race=r"Possible data race.*?This conflicts with.*?\n==\d+== \n",
         access=r"(?:Possible data race|This conflicts with).*?\n==\d+== \n",
-        inversion=r"lock order \S+ before \S+ violated.*?Followed by a later acquisition.*?\n==\d+== \n",
+        inversion=r"lock order \S+ before \S+ violated.*?followed by a later acquisition.*?\n==\d+== \n",
     ),
 }
 
