@@ -25,6 +25,8 @@ pub enum Call {
     Wait,
     /// Wakes those who wait on the condition or semaphore in the first argument.
     Signal,
+    /// May wait for another thread, or let one go on, by way of the kernel.
+    Exchange,
     /// Starts a thread.
     Spawn,
     NoReturn,
@@ -101,6 +103,48 @@ fn c_runtime(name: &str) -> Option<Call> {
         | "cxa_call_unexpected"
         | "cxa_call_terminate"
         | "cxa_throw_bad_array_new_length" => Call::NoReturn,
+        _ if name.starts_with("GOMP_") => Call::Exchange,
+        "read"
+        | "readv"
+        | "write"
+        | "writev"
+        | "poll"
+        | "ppoll"
+        | "select"
+        | "pselect"
+        | "syscall"
+        | "flock"
+        | "lockf"
+        | "fcntl"
+        | "waitpid"
+        | "sigwait"
+        | "sigwaitinfo"
+        | "sigtimedwait"
+        | "kill"
+        | "accept"
+        | "accept4"
+        | "connect"
+        | "send"
+        | "sendto"
+        | "sendmsg"
+        | "recv"
+        | "recvfrom"
+        | "recvmsg"
+        | "semop"
+        | "msgsnd"
+        | "msgrcv"
+        | "pthread_join"
+        | "pthread_kill"
+        | "pthread_barrier_wait"
+        | "thrd_join"
+        | "sem_wait"
+        | "sem_timedwait"
+        | "sem_trywait"
+        | "sem_clockwait"
+        | "eventfd_read"
+        | "eventfd_write"
+        | "epoll_wait"
+        | "epoll_pwait" => Call::Exchange,
         _ => return None,
     })
 }

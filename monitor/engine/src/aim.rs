@@ -17,6 +17,9 @@ const LONGEST_PATIENCE: Duration = Duration::from_micros(1500);
 const LOPSIDED: f64 = 15.0;
 /// How many threads one watch catches before a nesting, at most. The locks may be other ones each time.
 const NESTINGS: u32 = 12;
+/// How many addresses a census takes, and how many threads are caught to be followed.
+const CENSUS: u32 = 160;
+const FOLLOWED: u32 = 6;
 /// Hits a second.
 const FREQUENT: f64 = 2000.0;
 
@@ -30,6 +33,8 @@ pub(crate) enum Way {
     FromRareSide,
     /// No holds: who touches these bytes, or does this function run?
     Survey,
+    /// No holds: threads are caught at both sites, to be followed from there.
+    Following,
 }
 
 /// Who must be armed for the watch to succeed.
@@ -96,6 +101,18 @@ fn pair(candidate: &Candidate, [a, b]: [&SiteInfo; 2], sites: &Sites) -> Option<
         _ if candidate.follow_ups > 0 && (!is_lopsided || tries % 2 == 0) => None,
         _ if is_lopsided && tries % 8 != 7 => from_rare_side(rarer),
         Traffic::Unknown => None,
+        // Among many objects no one is touched often, but a few hundred addresses soon have one in common.
+        Traffic::Scattered if candidate.needs_census() && !a.is_mostly_locked() => {
+            Some(Draft { traps: CENSUS, holds: 0, window: time_for(CENSUS, a), ..by_site(candidate, [a, b], sites) })
+        }
+        // Threads that meet too seldom to collide can still be followed, to see what orders them.
+        Traffic::Scattered if candidate.needs_following() => Some(Draft {
+            way: Way::Following,
+            traps: FOLLOWED,
+            holds: 0,
+            seeds: FOLLOWED,
+            ..by_site(candidate, [a, b], sites)
+        }),
         Traffic::Overtaken if tries % 4 != 3 => from_rare_side(a),
         // A site that is alone so far may have readers that nobody has seen.
         _ if is_alone && candidate.bare == 0 && candidate.needs_survey() => {

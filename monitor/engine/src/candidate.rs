@@ -14,6 +14,9 @@ use crate::sites::{SiteInfo, Sites};
 pub(crate) const STRONG: f32 = 25.0;
 /// How many more watches a collision gets, to show that an update is lost or what a store writes.
 pub(crate) const FOLLOW_UPS: u8 = 8;
+/// One near miss could be an object that is handed over once.
+const NEAR_MISSES: u32 = 2;
+const CENSUSES: u32 = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Subject {
@@ -58,7 +61,11 @@ pub(crate) struct Candidate {
     /// that its locks could be part of a cycle.
     pub bare: u32,
     pub guarded: u32,
+    /// How often traps, and no guess, have shown two threads on the same bytes.
+    pub near_misses: u32,
     pub traffic: Traffic,
+    /// The hits of the latest watch by site were several, and all on different bytes.
+    pub is_spread: bool,
     pub tries: u32,
     /// The number of the latest try at which a survey of its bytes saw any access.
     pub surveyed: Option<u32>,
@@ -71,6 +78,8 @@ pub(crate) struct Candidate {
     /// Seconds of budget, and of debug registers' time at its price.
     pub spent: f32,
     pub collisions: u32,
+    /// Threads were seen to take turns on its bytes with nothing to order them.
+    pub is_unordered: bool,
     pub verdict: Option<Verdict>,
     pub follow_ups: u8,
     /// Scales the weight: the focus raises it, and a runtime's own globals lower it.
@@ -85,7 +94,9 @@ impl Candidate {
             bytes: None,
             bare: 0,
             guarded: 0,
+            near_misses: 0,
             traffic: Traffic::Unknown,
+            is_spread: false,
             tries: 0,
             surveyed: None,
             silences: 0,
@@ -93,6 +104,7 @@ impl Candidate {
             futility: 0.0,
             spent: 0.0,
             collisions: 0,
+            is_unordered: false,
             verdict: None,
             follow_ups: 0,
             boost: 1.0,
@@ -113,6 +125,15 @@ impl Candidate {
     /// A survey that nothing hits is repeated for longer, a few times. One that is hit is good for some tries.
     pub fn needs_survey(&self) -> bool {
         self.silences < 4 && self.surveyed.is_none_or(|tries| self.tries >= tries + 4)
+    }
+
+    pub fn needs_census(&self) -> bool {
+        self.is_spread && self.near_misses < NEAR_MISSES && self.tries <= CENSUSES
+    }
+
+    /// Whether an ordering between its threads is to be looked for.
+    pub fn needs_following(&self) -> bool {
+        self.near_misses >= NEAR_MISSES && !self.is_unordered && self.verdict.is_none() && self.tries % 4 == 2
     }
 
     /// Nothing more is to be learned: it is watched only to keep its count alive.
@@ -157,11 +178,13 @@ impl Candidate {
         }
         let sharing = match (self.bare, self.guarded) {
             (0, 0) if a.is_mostly_locked() && b.is_mostly_locked() => 0.3,
+            (0, 0) if self.needs_census() && a.is_update() => 12.0,
             (0, 0) if a.access.id() != b.access.id() => 3.0,
             (0, 0) if a.latest.is_some_and(|(_, bytes)| bytes.global) && a.returns < 8 => 12.0,
             (0, 0) if a.crossings > 0 => 10.0,
             (0, 0) if a.returns >= 3 => 1.0,
             (0, 0) => 4.0,
+            _ if self.is_unordered => 100.0,
             _ if self.is_bare() && self.traffic == Traffic::Scattered => 40.0,
             _ if self.is_bare() && self.traffic == Traffic::Unknown => 100.0,
             _ if self.is_bare() => 200.0,

@@ -98,6 +98,7 @@ struct Touch {
     start: u8,
     size: u8,
     locks: Lockset,
+    foreseen: bool,
 }
 
 /// Two accesses to the same bytes, of which at least one writes.
@@ -105,6 +106,8 @@ pub(crate) struct Conflict {
     pub other: AccessId,
     pub by_other_thread: bool,
     pub common_lock: bool,
+    /// Traps have shown both.
+    pub is_real: bool,
     pub bytes: Bytes,
 }
 
@@ -214,7 +217,8 @@ impl Sites {
         };
         let locks = if foreseen { sighting.locks } else { self.all[index as usize].locks };
         let start = bytes.location.offset % GRANULE;
-        let ours = Touch { site: index, thread, start: start as u8, size: bytes.size.min(GRANULE) as u8, locks };
+        let ours =
+            Touch { site: index, thread, start: start as u8, size: bytes.size.min(GRANULE) as u8, locks, foreseen };
         let word = Location { offset: bytes.location.offset - start, ..bytes.location };
         if self.young.len() >= WORDS_OF_A_GENERATION {
             std::mem::swap(&mut self.young, &mut self.old);
@@ -234,6 +238,7 @@ impl Sites {
                     other: other.id(),
                     by_other_thread,
                     common_lock: locks.excludes(&theirs.locks),
+                    is_real: !foreseen && !theirs.foreseen,
                     bytes,
                 });
             }

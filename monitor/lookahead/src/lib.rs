@@ -12,6 +12,7 @@ mod cpu;
 mod decoded;
 mod locks;
 mod memory;
+mod ordering;
 mod prelude;
 mod regions;
 mod route;

@@ -51,6 +51,8 @@ pub(crate) struct Trace {
     /// The blocks that the run has freed.
     pub frees: Vec<Addr>,
     pub spawns: Vec<Point>,
+    /// It has made a call by which threads can wait for each other.
+    pub calls_kernel: bool,
     /// For each bit of a taint, the load that it stands for.
     loads: [Option<u16>; 64],
     load_count: u32,
@@ -72,6 +74,7 @@ impl Trace {
             first_swap: None,
             frees: Vec::new(),
             spawns: Vec::new(),
+            calls_kernel: false,
             loads: [None; 64],
             load_count: 0,
             unused: 0,

@@ -4,6 +4,7 @@ mod access;
 mod ids;
 mod lock;
 mod mapping;
+mod progress;
 mod region;
 mod registers;
 pub mod report;
@@ -16,6 +17,7 @@ pub use access::{
 pub use ids::{Addr, BuildId, FileAddr, ModuleId, Pid, Site, Tid};
 pub use lock::{Lock, NestedLocks, Nesting};
 pub use mapping::Mapping;
+pub use progress::{Lesson, Standing};
 pub use region::{Link, Shape};
 pub use registers::{Reg, Registers};
 pub use snapshot::Snapshot;

@@ -52,7 +52,9 @@ impl Search {
             if is_promising {
                 self.queue.update(Subject::pair(id, conflict.other), thread.pid, &self.sites, |candidate| {
                     candidate.bytes = Some(conflict.bytes);
-                    candidate.bare += u32::from(conflict.by_other_thread && !conflict.common_lock);
+                    let is_bare = conflict.by_other_thread && !conflict.common_lock;
+                    candidate.bare += u32::from(is_bare);
+                    candidate.near_misses += u32::from(is_bare && conflict.is_real);
                     candidate.guarded += u32::from(conflict.common_lock);
                 });
             }
@@ -123,7 +125,12 @@ impl Search {
     }
 
     pub(super) fn judged(&mut self, now: Duration, Judgement { pid, accesses, ruling }: Judgement) {
-        let Ruling { verdict, conclusive, is_general, .. } = ruling;
+        let Ruling { verdict, conclusive, is_general, wants_witness, .. } = ruling;
+        let [a, b] = accesses;
+        if wants_witness {
+            self.queue.update(Subject::pair(a, b), pid, &self.sites, |it| (it.is_unordered, it.futility) = (true, 0.0));
+            return;
+        }
         for id in accesses {
             // An update that is harmless against one partner may still lose to another.
             let is_covered = |site: &SiteInfo| {
@@ -135,7 +142,6 @@ impl Search {
                 site.reported |= conclusive;
             }
         }
-        let [a, b] = accesses;
         let ticket = self.queue.update(Subject::pair(a, b), pid, &self.sites, |candidate| {
             if conclusive {
                 candidate.follow_ups = 0;

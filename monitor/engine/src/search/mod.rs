@@ -21,6 +21,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::focus::Focus;
 use self::outcome::Running;
+use crate::aim::Way;
 use crate::budget::{Account, Budget, Cost, Share};
 use crate::host::{Host, Others};
 use crate::ledger::Judgement;
@@ -209,6 +210,12 @@ impl Search {
     /// What a probe of a running watch aims at.
     pub fn aim(&self, watch: WatchId, probe: usize) -> Option<Aim> {
         Some(self.running.iter().find(|running| running.watch.id == watch)?.watch.probes.get(probe)?.aim)
+    }
+
+    /// Whether the watch catches threads so that an ordering between them can be looked for.
+    pub fn follows(&self, watch: WatchId) -> bool {
+        let running = self.running.iter().find(|running| running.watch.id == watch);
+        running.is_some_and(|it| it.way == Way::Following)
     }
 
     /// Whether the access is known to be the store of a load-modify-store.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use racewatch_model::{AccessId, Aim, Location, SLOTS, Usage, Watch, WatchId};
+use rustc_hash::FxHashSet;
 
 use super::{Search, Trap};
 use crate::aim::Way;
@@ -52,6 +53,12 @@ impl Running {
         (1..self.traps.len())
             .filter(|&n| self.traps[..n].iter().any(|earlier| conflict(earlier, &self.traps[n])))
             .count()
+    }
+
+    fn is_spread(&self) -> bool {
+        let addresses: FxHashSet<_> =
+            self.traps.iter().filter_map(|trap| Some(trap.sighting.bytes?.location)).collect();
+        addresses.len() >= 5 && 10 * addresses.len() > 9 * self.traps.len()
     }
 
     fn hits_of(&self, id: AccessId) -> usize {
@@ -137,11 +144,12 @@ impl Search {
             candidate.surveyed = Some(candidate.tries).filter(|_| was_hit).or(candidate.surveyed);
         }
         if let (Way::BySite, Subject::Pair(a, b)) = (running.way, candidate.subject) {
+            candidate.is_spread = running.is_spread();
             candidate.traffic = match () {
                 _ if a == b && running.collided.is_none() && running.traps.iter().any(|trap| trap.overtaken) => {
                     Traffic::Overtaken
                 }
-                _ if near_misses > 0 => Traffic::Shared,
+                _ if near_misses > 0 && !candidate.is_spread => Traffic::Shared,
                 _ if running.hits_of(a).min(running.hits_of(b)) >= if a == b { 4 } else { 2 } => Traffic::Scattered,
                 _ => candidate.traffic,
             };
@@ -174,7 +182,7 @@ impl Search {
             _ if candidate.is_region() => 0.04 * (1 + usage.holds) as f32,
             Way::FromRareSide if candidate.bytes.is_some_and(|bytes| bytes.global) => 0.2 * usage.holds as f32,
             _ if near_misses > 0 && usage.holds > 0 => expected as f32,
-            _ if candidate.is_bare() => 0.003,
+            _ if candidate.is_bare() || candidate.needs_census() => 0.003,
             _ => 0.25,
         };
     }

@@ -100,6 +100,8 @@ pub struct Conduct {
 #[derive(Clone, Copy, Debug)]
 pub enum Story {
     Race,
+    /// They took turns on the bytes, but never collided.
+    NearMiss,
     Order(Disorder),
     /// The first side opens a region, which the other breaks.
     Region {
@@ -135,6 +137,8 @@ pub struct Ruling {
     pub conclusive: bool,
     /// It rests on what the variable is, and so holds for the sites' other partners too.
     pub is_general: bool,
+    /// There has been no collision yet, and holds should try for one.
+    pub wants_witness: bool,
 }
 
 /// So many redundant stores, with no other, are taken to mean that a site always stores the same.
@@ -143,6 +147,7 @@ pub(crate) const REPEATS: u32 = 3;
 pub fn rule(evidence: &Evidence) -> Ruling {
     match evidence.story {
         Story::Race => race::rule(evidence),
+        Story::NearMiss => race::near_miss(evidence),
         Story::Order(disorder) => order::rule(evidence, disorder, race::rule(evidence)),
         Story::Region { shape, last } => region::rule(evidence, shape, last),
     }

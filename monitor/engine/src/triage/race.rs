@@ -24,11 +24,20 @@ pub(super) fn rule(evidence: &Evidence) -> Ruling {
         reason,
         fix: FIX,
         is_race: true,
+        wants_witness: false,
         conclusive: verdict == Verdict::Confirmed || !(may_lose_updates || may_be_redundant),
         is_general: verdict != Verdict::Benign
             || evidence.declared == Declared::Synchronisation
             || evidence.synchronises,
     }
+}
+
+pub(super) fn near_miss(evidence: &Evidence) -> Ruling {
+    const UNORDERED: &str = "Threads take turns on the same objects with no common lock, and following two of them showed nothing \
+        that orders them; they have not been caught at the same moment.";
+    let (verdict, reason) = explanation(evidence).map_or((Verdict::Suspected, UNORDERED), |it| (Verdict::Benign, it));
+    let wants_witness = verdict == Verdict::Suspected;
+    Ruling { verdict, reason, conclusive: true, is_general: false, wants_witness, ..rule(evidence) }
 }
 
 /// A collision alone is not enough here: the store that releases a ticket lock is an update too, and the next owner's
@@ -106,6 +115,9 @@ pub(super) fn proof(evidence: &Evidence) -> Option<&'static str> {
             && evidence.any(|side| side.code == Code::Program) =>
         {
             "A library function that is not safe for threads rewrote its static buffer while the program was using it."
+        }
+        _ if evidence.sides.iter().all(|side| side.code == Code::Unsafe && side.access.writes()) => {
+            "Two threads wrote at once inside a library function that is not safe for threads."
         }
         _ if is_plain && evidence.any(|side| side.written == Written::AsPlain) => {
             "The type is not atomic and the source line accesses it directly."

@@ -26,6 +26,7 @@ pub(super) fn rule(evidence: &Evidence, shape: Shape, last: Side) -> Ruling {
         is_race,
         conclusive: true,
         is_general: false,
+        wants_witness: false,
     };
     let (verdict, reason) = match shape.link {
         _ if evidence.any(|side| side.code == Code::Runtime) => (Verdict::Benign, "The language runtime came between."),

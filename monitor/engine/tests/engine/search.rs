@@ -77,6 +77,7 @@ impl World {
             reason: "",
             fix: "",
             is_race: true,
+            wants_witness: false,
             conclusive: true,
             is_general: true,
         };

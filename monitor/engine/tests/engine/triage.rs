@@ -74,7 +74,8 @@ fn a_wide_load_may_be_a_search_but_a_wide_store_is_no_atomic() {
 #[test]
 fn the_language_or_the_source_can_rule_an_atomic_out() {
     assert_eq!(verdict(Read, |it| it.sides[0].code = Code::Unsafe), Confirmed);
-    assert_eq!(verdict(Write, |it| (it.sides[0].code, it.sides[1].code) = (Code::Unsafe, Code::Unsafe)), Suspected);
+    let both_unsafe = |it: &mut Evidence| (it.sides[0].code, it.sides[1].code) = (Code::Unsafe, Code::Unsafe);
+    assert_eq!([Read, Write].map(|other| verdict(other, both_unsafe)), [Suspected, Confirmed]);
     for written in [Written::InGo, Written::InRust, Written::InStandardLibrary, Written::AsPlain] {
         assert_eq!(verdict(Read, |it| it.sides[0].written = written), Confirmed);
     }

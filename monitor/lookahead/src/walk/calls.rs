@@ -18,6 +18,11 @@ impl Walk<'_> {
         let (first, second) = (self.cpu.get(Reg::RDI), self.cpu.get(Reg::RSI));
         // A thread that was sampled inside a callee has long since reused the argument registers.
         let has_arguments = self.steps > 1 && !self.returned;
+        let is_go = || self.view.space.module_at(Addr(self.ip)).is_some_and(|loaded| loaded.module.image.is_go());
+        self.trace.calls_kernel |= match callee {
+            Callee::Known(call) => matches!(call, Call::Exchange | Call::Spawn | Call::Signal | Call::Wait),
+            _ => callee == Callee::Runtime && is_go(),
+        };
         let result = match callee {
             Callee::Transparent if has_arguments => return self.return_from_frame(),
             Callee::Known(Call::NoReturn) => {
@@ -48,6 +53,10 @@ impl Walk<'_> {
                     let length = to.length.map_or(0, |length| self.cpu.get(length).bits);
                     self.copy(self.cpu.get(to.pointer).bits, reads.map(|from| self.cpu.get(from.pointer).bits), length);
                     Some(first)
+                }
+                Call::Exchange => {
+                    self.last_gap = self.time;
+                    None
                 }
                 _ => None,
             },

@@ -265,7 +265,7 @@ impl<'a> Walk<'a> {
             FlowControl::ConditionalBranch => self.branch(loaded, instruction, target.bits, next),
             FlowControl::Return => self.return_from_frame(),
             _ if instruction.mnemonic() == Mnemonic::Syscall => {
-                (self.ip, self.last_gap) = (next, self.time);
+                (self.ip, self.last_gap, self.trace.calls_kernel) = (next, self.time, true);
                 self.guess_results();
                 Some(())
             }

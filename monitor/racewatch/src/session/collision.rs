@@ -38,9 +38,15 @@ pub struct Meeting {
     aims: [AccessId; 2],
 }
 
-/// Tells one kind of collision from another: the two accesses, each with the program's innermost frame, and the
-/// last access of a region.
-pub type Key = ([(AccessId, Site); 2], Option<Site>);
+/// Tells one kind of collision from another.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Key {
+    /// Each with the program's innermost frame.
+    accesses: [(AccessId, Site); 2],
+    /// The last access of a region.
+    last: Option<Site>,
+    pub is_near_miss: bool,
+}
 
 pub struct Collision {
     pub key: Key,
@@ -77,13 +83,17 @@ pub struct Reread {
 }
 
 impl Session {
+    pub(super) fn meeting(&self, held: &Arrival, other: &Arrival, bytes: Bytes) -> Meeting {
+        let (time, aims) = (held.hit.time.saturating_sub(self.origin), [held.access.id(), other.access.id()]);
+        Meeting { watch: held.hit.watch, pid: held.hit.thread.pid, time, bytes, aims }
+    }
+
     pub(super) fn collided(&mut self, [held, other]: [Arrival; 2]) -> Option<()> {
         // The kernel compared addresses alone, and could not tell what a data trap's instruction does.
         let bytes = held.bytes.overlap(&other.bytes).filter(|_| held.access.conflicts_with(&other.access))?;
-        let (time, aims) = (held.hit.time.saturating_sub(self.origin), [held.access.id(), other.access.id()]);
-        let meeting = Meeting { watch: held.hit.watch, pid: held.hit.thread.pid, time, bytes, aims };
+        let meeting = self.meeting(&held, &other, bytes);
         if held.access.entry().or(other.access.entry()).is_none() {
-            for id in aims.into_iter().filter(|&id| self.search.is_update(id)) {
+            for id in meeting.aims.into_iter().filter(|&id| self.search.is_update(id)) {
                 self.ledger.note(id, |conduct| conduct.updates = true);
             }
             let collision = self.collision(meeting, [self.catch(&held)?, self.catch(&other)?], None)?;
@@ -102,7 +112,7 @@ impl Session {
         accesses.sort_unstable();
         let space = &self.targets.get(pid)?.space;
         Some(Collision {
-            key: (accesses, region.as_ref().map(|(_, last)| last.access.site)),
+            key: Key { accesses, last: region.as_ref().map(|(_, last)| last.access.site), is_near_miss: false },
             aims,
             time,
             sides,
@@ -122,7 +132,9 @@ impl Session {
         if self.search.is_locked_word(bytes.location) {
             self.ledger.synchronises(bytes.location);
         }
-        self.observe(Observation::Collided { watch, pid, accesses: aims, bytes });
+        if !key.is_near_miss {
+            self.observe(Observation::Collided { watch, pid, accesses: aims, bytes });
+        }
         // A copy that is known only by its first byte goes on beyond it.
         let is_copy = sides.iter().any(|side| side.role.code != Code::Program);
         let size =

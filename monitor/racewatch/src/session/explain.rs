@@ -35,7 +35,7 @@ fn accessed(side: &Caught) -> Option<Variable> {
 }
 
 pub fn explain(collision: Collision) -> Witnessed {
-    let Collision { time, aims, sides: [held, other], region, disorder, flag, storage, size, global, .. } = collision;
+    let Collision { key, time, aims, sides: [held, other], region, disorder, flag, storage, size, global } = collision;
     let (shape, last) = region.unzip();
     let global = global.and_then(|Place { entry, at }| entry.symbols.global(at, size));
     let mut accessed: Vec<_> = [&held, &other].iter().filter_map(|side| Some((side.size, accessed(side)?))).collect();
@@ -65,6 +65,7 @@ pub fn explain(collision: Collision) -> Witnessed {
     };
     let events: Vec<_> = caught.iter().zip(&stacks).map(event).collect();
     let story = match (shape, disorder) {
+        _ if key.is_near_miss => Story::NearMiss,
         (Some(shape), _) => Story::Region { shape, last: side(2) },
         (_, Some(Disorder::FlagBeforeData { .. })) => {
             Story::Order(Disorder::FlagBeforeData { by_atomic: flag.is_some_and(is_atomic_store) })

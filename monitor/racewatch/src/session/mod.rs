@@ -13,6 +13,7 @@ mod focus;
 mod globals;
 mod locks;
 mod meter;
+mod near_miss;
 mod roles;
 mod signals;
 mod source;

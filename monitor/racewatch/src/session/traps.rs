@@ -16,6 +16,8 @@ pub struct Traps {
     behind: FxHashMap<(Site, Option<bool>), Option<Sighting>>,
     /// Sides of collisions whose other side has not been read yet.
     halves: Vec<Arrival>,
+    /// Threads that were caught to be followed, and still lack a partner.
+    passers: Vec<Arrival>,
 }
 
 impl Traps {
@@ -31,14 +33,16 @@ impl Traps {
 
     pub fn forget(&mut self, watch: WatchId) {
         self.halves.retain(|half| half.hit.watch != watch);
+        self.passers.retain(|passer| passer.hit.watch != watch);
     }
 }
 
 impl Session {
     pub(super) fn trapped(&mut self, hit: Hit) {
-        let aim = self.search.aim(hit.watch, hit.probe);
+        let (aim, is_followed) = (self.search.aim(hit.watch, hit.probe), self.search.follows(hit.watch));
         match hit.snapshot.as_ref().filter(|_| hit.collision.is_none() && hit.overtaken.is_none()) {
             Some(seed) if matches!(aim, Some(Aim::Nesting(_))) => self.take_nestings(hit.watch, seed),
+            Some(_) if is_followed => {}
             Some(seed) => self.exploring(|session| session.look_ahead(seed, Place::Chosen)),
             None => {}
         }
@@ -81,20 +85,34 @@ impl Session {
         let (time, sighting) = (hit.time.saturating_sub(self.origin), Sighting { bytes: Some(bytes), ..sighting });
         self.observe(Observation::Trapped(Trap { watch: hit.watch, thread: hit.thread, time, sighting, overtaken }));
 
-        if hit.collision.is_some() {
-            let ours = Arrival { hit, access, bytes, known };
-            let is_other_half =
-                |half: &Arrival| (half.hit.watch, half.hit.collision) == (ours.hit.watch, ours.hit.collision);
+        let arrival = Arrival { hit, access, bytes, known };
+        if arrival.hit.collision.is_some() {
+            self.pair_up(arrival);
+        } else if is_followed {
+            let is_partner = |other: &Arrival| {
+                other.hit.watch == arrival.hit.watch
+                    && other.hit.thread != arrival.hit.thread
+                    && other.access.conflicts_with(&access)
+            };
             match self
                 .traps
-                .halves
+                .passers
                 .iter()
-                .position(is_other_half)
-                .map(|position| self.traps.halves.swap_remove(position))
+                .position(is_partner)
+                .map(|position| self.traps.passers.swap_remove(position))
             {
-                Some(theirs) => _ = self.collided(if ours.hit.held { [ours, theirs] } else { [theirs, ours] }),
-                None => self.traps.halves.push(ours),
+                Some(other) => _ = self.missed_narrowly(&other, &arrival),
+                None => self.traps.passers.push(arrival),
             }
+        }
+    }
+
+    fn pair_up(&mut self, ours: Arrival) {
+        let is_other_half =
+            |half: &Arrival| (half.hit.watch, half.hit.collision) == (ours.hit.watch, ours.hit.collision);
+        match self.traps.halves.iter().position(is_other_half).map(|position| self.traps.halves.swap_remove(position)) {
+            Some(theirs) => _ = self.collided(if ours.hit.held { [ours, theirs] } else { [theirs, ours] }),
+            None => self.traps.halves.push(ours),
         }
     }
 }

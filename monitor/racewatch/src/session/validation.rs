@@ -2,6 +2,7 @@
 
 use racewatch_engine::triage::Validation;
 use racewatch_lookahead::{Load, Sequel, Store};
+use racewatch_model::Stored;
 use racewatch_model::report::Action;
 
 use super::Session;
@@ -35,6 +36,7 @@ impl Session {
         let stores_to =
             |&Load { address, .. }: &Load| writing.stores.iter().filter(move |store| store.address == address);
         let counts_up = |store: &Store| store.is_update || self.search.is_update(store.access.id());
+        let is_mark = |store: &Store| counts_up(store) || matches!(store.access.stored, Some(Stored::Constant(_)));
         let mut checks = reading.loads.iter().filter(is_elsewhere).filter(|load| stores_to(load).next().is_some());
         let sequence =
             checks.clone().find(|load| load.is_compared && load.time <= PROMPT && stores_to(load).any(counts_up));
@@ -43,7 +45,10 @@ impl Session {
         }
         match () {
             _ if reading.feeds_swap || sequence.is_some() => Validation::Prompt,
-            _ if checks.any(|load| load.is_compared || load.time <= PROMPT) => Validation::Possible,
+            // A word that is merely copied along with the first is more data, and no sign of a change.
+            _ if checks.any(|load| load.is_compared || load.time <= PROMPT && stores_to(load).any(is_mark)) => {
+                Validation::Possible
+            }
             _ if reading.swaps_at.is_some_and(|time| time <= SOON) => Validation::Possible,
             _ => Validation::None,
         }

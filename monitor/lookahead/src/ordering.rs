@@ -1,0 +1,33 @@
+//! Whether anything could order the accesses of two threads.
+
+use racewatch_model::{Addr, Site, Snapshot};
+use rustc_hash::FxHashSet;
+
+use crate::walk::Manner;
+use crate::{Lookahead, OBJECT_SIZE, View};
+
+impl Lookahead {
+    /// Follows each thread until it is back at its site. An edge needs a word or a lock that the first releases and the
+    /// second acquires, or a call by each that may wait for the other. In doubt there is one.
+    pub fn may_be_ordered(&mut self, view: View, address: Addr, sides: [(Site, &Snapshot); 2]) -> bool {
+        let [first, second] = sides.map(|(_, snapshot)| self.follow(view, snapshot, None, Manner::Following));
+        let comes_round = [&first, &second]
+            .into_iter()
+            .zip(sides)
+            .all(|(trace, (site, _))| trace.steps.iter().any(|step| step.point.site == site && step.time() > 1));
+        let others = |site: Site| sides.iter().all(|side| side.0 != site);
+        let stores = first.steps.iter().filter(|step| step.access().writes() && others(step.point.site));
+        let released: FxHashSet<_> = stores
+            .filter_map(|step| step.address())
+            .chain(first.sections.all.iter().map(|it| it.lock.address))
+            .collect();
+        let loads =
+            second.steps.iter().filter(|step| (step.tested.is_some() || step.is_followed) && others(step.point.site));
+        let mut acquired =
+            loads.filter_map(|step| step.address()).chain(second.sections.all.iter().map(|it| it.lock.address));
+        !comes_round
+            || first.calls_kernel && second.calls_kernel
+            || first.frees.iter().any(|block| address.0.wrapping_sub(block.0) < OBJECT_SIZE)
+            || acquired.any(|word| released.contains(&word))
+    }
+}
