@@ -74,6 +74,7 @@ fn finding(witnessed: &Witnessed, ruling: &Ruling, count: u64, identity: &str) -
         fix: (ruling.verdict != Verdict::Benign).then(|| advice(ruling.fix, witnessed)),
         stuck: Vec::new(),
         also_data_race: ruling.is_race && ruling.kind != Kind::DataRace,
+        tracking: Default::default(),
     }
 }
 

@@ -118,6 +118,28 @@ pub struct Finding {
     /// The accesses of this atomicity or order violation also form a data race.
     #[serde(default)]
     pub also_data_race: bool,
+    #[serde(flatten)]
+    pub tracking: Tracking,
+}
+
+/// What the daemon or the hive knows of a finding beyond one run. What is unset is left out of the JSON.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Tracking {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service: Option<String>,
+    /// How many hosts saw it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hosts: Option<u64>,
+    /// In Unix seconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_seen: Option<u64>,
+    /// In Unix seconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_seen: Option<u64>,
+    /// An operator has asked not to be alerted to it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub muted: bool,
 }
 
 impl Finding {

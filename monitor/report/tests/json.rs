@@ -1,6 +1,7 @@
 mod common;
 
 use proptest::prelude::*;
+use racewatch_model::report::Tracking;
 use racewatch_report::json::{self, Error};
 
 #[test]
@@ -24,6 +25,26 @@ fn a_report_of_the_first_release_opens() {
 #[test]
 fn locks_and_fixes_read_back() {
     assert_eq!(json::read(&json::write(&common::kinds())), Ok(common::kinds()));
+}
+
+#[test]
+fn tracking_stands_beside_the_other_fields_and_only_when_set() {
+    let mut report = common::sample();
+    report.findings[0].tracking = Tracking {
+        service: Some("cache".to_owned()),
+        hosts: Some(12),
+        first_seen: Some(1_700_000_000),
+        last_seen: Some(1_700_090_000),
+        muted: true,
+    };
+    let text = json::write(&report);
+    let value: serde_json::Value = serde_json::from_str(&text).unwrap();
+    let fields = |index: usize| {
+        ["service", "hosts", "first_seen", "last_seen", "muted"].map(|name| value["findings"][index].get(name))
+    };
+    assert_eq!(serde_json::json!(fields(0)), serde_json::json!(["cache", 12, 1_700_000_000, 1_700_090_000, true]));
+    assert_eq!(fields(1), [None; 5]);
+    assert_eq!(json::read(&text), Ok(report));
 }
 
 #[test]
