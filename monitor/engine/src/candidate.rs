@@ -172,7 +172,11 @@ impl Candidate {
         let presence = a.presence().min(b.presence());
         if let Some(link) = a.access.entry() {
             // Only a lost update pages, and correct programs are full of the other kinds of region.
-            let odds = if link == Link::Update { 400.0 } else { 80.0 };
+            let odds = match link {
+                Link::Update => 400.0,
+                Link::Reread | Link::Passing => 40.0,
+                _ => 80.0,
+            };
             let sharing = if self.bare == 0 { 0.15 } else { 1.0 };
             return odds * sharing * presence * if a.reported { 0.1 } else { 1.0 };
         }

@@ -48,7 +48,7 @@ pub(crate) fn gather<'a>(ruled: impl Iterator<Item = (&'a Witnessed, Ruling, u64
 fn insight(story: Story, kind: Kind) -> u8 {
     match story {
         _ if kind == Kind::DataRace => 0,
-        Story::Region { shape, .. } if shape.link > Link::Passing => 3 + shape.link as u8,
+        Story::Region { shape, .. } if shape.link > Link::Reread => 3 + shape.link as u8,
         Story::Order(_) => 2,
         _ => 1,
     }

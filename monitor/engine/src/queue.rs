@@ -55,6 +55,10 @@ impl Queue {
         self.all.len()
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Candidate> {
+        self.all.iter().map(|(candidate, _)| candidate)
+    }
+
     pub fn get(&self, ticket: Ticket) -> &Candidate {
         &self.all[ticket.0 as usize].0
     }

@@ -118,6 +118,11 @@ pub(crate) fn code_before(module: &Module, at: FileAddr) -> Vec<Instruction> {
     module.image.function_at(at).map(|function| module.image.instructions(function.start..at)).unwrap_or_default()
 }
 
+pub fn starts_instruction(module: &Module, at: FileAddr) -> bool {
+    module.image.function_at(at).is_some_and(|function| function.start == at)
+        || module.image.instruction_before(at).is_some()
+}
+
 /// The stores to memory other than the stack that come straight before `at`.
 pub fn stores_just_before(module: &Module, at: FileAddr) -> Vec<FileAddr> {
     let code = code_before(module, at);

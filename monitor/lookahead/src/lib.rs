@@ -28,7 +28,7 @@ mod walk;
 use racewatch_model::{Access, Addr, NestedLocks, Sighting, Site, Snapshot};
 
 pub use crate::locks::{Holding, Predicate};
-pub use crate::prelude::{OBJECT_SIZE, Prelude};
+pub use crate::prelude::{Neighbour, OBJECT_SIZE, Prelude};
 pub use crate::regions::{Breach, Intrusion};
 pub use crate::sequel::{Load, Poll, Sequel, Store};
 pub use crate::space::{LiveMemory, Loaded, Module, Space, View};

@@ -14,7 +14,21 @@ const REACH: u32 = 1500;
 /// A pointer this little below some bytes is taken to point to their object.
 pub const OBJECT_SIZE: u64 = 4096;
 
-/// Offsets count from the bytes of the access.
+/// A word near an access.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Neighbour {
+    pub address: Addr,
+    /// From the bytes of the access.
+    pub offset: i64,
+}
+
+impl Neighbour {
+    /// The two runs may have been on different objects.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.address == other.address || self.offset == other.offset
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Prelude {
     /// The thread has allocated the bytes itself.
@@ -23,9 +37,9 @@ pub struct Prelude {
     pub hands_over: bool,
     /// It has woken a thread.
     pub wakes: bool,
-    /// The other words that it has stored to, and those that it has loaded and tested.
-    pub stores: Vec<(i64, Access)>,
-    pub tests: Vec<i64>,
+    /// The other words that it has stored to, and those that it has loaded and then tested or followed.
+    pub stores: Vec<(Neighbour, Access)>,
+    pub heeded: Vec<Neighbour>,
 }
 
 impl Lookahead {
@@ -46,7 +60,9 @@ fn prelude(trace: &Trace, access: &Step) -> Prelude {
     let Some(Addr(address)) = access.address() else { return Prelude::default() };
     let is_near = |time: u32| (access.time().saturating_sub(REACH)..access.time()).contains(&time);
     let leads_up = |point: Point| is_near(point.time) && trace.route.follows(point, access.point);
-    let offset = |step: &Step| step.address().map(|other| other.0.wrapping_sub(address) as i64);
+    let offset = |step: &Step| {
+        step.address().map(|other| Neighbour { address: other, offset: other.0.wrapping_sub(address) as i64 })
+    };
     let stores =
         trace.steps.iter().filter(|step| step.access().writes() && leads_up(step.point) && !trace.is_lock(step));
     let points_here = |step: &Step| step.stored.is_some_and(|value| address.wrapping_sub(value.bits) < OBJECT_SIZE);
@@ -62,9 +78,9 @@ fn prelude(trace: &Trace, access: &Step) -> Prelude {
             .any(|&spawn| spawn.time < access.time() && trace.route.follows(spawn, access.point))
             || stores.clone().any(points_here),
         wakes: notice.is_some_and(|notice| !notice.waits && leads_up(notice.point)),
-        stores: stores.filter_map(|step| Some((offset(step).filter(|&it| it != 0)?, *step.access()))).collect(),
-        tests: tests
-            .filter(|step| step.tested.is_some_and(|(_, time)| time < access.time()))
+        stores: stores.filter_map(|step| Some((offset(step).filter(|it| it.offset != 0)?, *step.access()))).collect(),
+        heeded: tests
+            .filter(|step| step.is_followed || step.tested.is_some_and(|(_, time)| time < access.time()))
             .filter_map(offset)
             .collect(),
     }

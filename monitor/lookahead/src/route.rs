@@ -2,7 +2,11 @@
 
 use racewatch_model::{FileAddr, Site};
 
-const LONGEST_CALL: u64 = 8;
+/// A call that a run has made is known by its first byte, and an older one by its last.
+pub(crate) fn is_inside_call(last_byte: Site, call: Site) -> bool {
+    const LONGEST_CALL: u64 = 7;
+    last_byte.module == call.module && last_byte.address.0.wrapping_sub(call.address.0) < LONGEST_CALL
+}
 
 /// An instruction, at one moment of a run.
 #[derive(Clone, Copy, Debug)]
@@ -64,9 +68,8 @@ impl Route {
 
     /// Whether the same calls led to both, as far as the run has seen the two stacks.
     pub fn is_same_path(&self, first: Point, second: Point) -> bool {
-        // A call that the run has made is known by its first byte, and an older one by its last.
         let is_same = |a: Point, b: Point| match (a.block, b.block) {
-            (None, Some(_)) => a.site.address.0.wrapping_sub(b.site.address.0) < LONGEST_CALL,
+            (None, Some(_)) => is_inside_call(a.site, b.site),
             _ => a.site == b.site,
         };
         self.outwards(first).zip(self.outwards(second)).all(|(a, b)| is_same(a, b))

@@ -5,6 +5,8 @@
 pub enum Link {
     /// Two stores, of which the first leaves a passing value: write, remote read, write.
     Passing,
+    /// Two loads that are taken to agree: read, remote write, read.
+    Reread,
     /// Stores to two variables in two critical sections of one lock.
     Companions,
     /// A store and a load of what was stored: write, remote write, read.
@@ -32,6 +34,8 @@ pub struct Shape {
     pub is_locked: bool,
     /// No guess lies on the way from the thread's real state to the last access.
     pub is_sure: bool,
+    /// The last access loads a value that is compared with a variable.
+    pub is_compared: bool,
     /// Nothing but arithmetic lies between a load and its store.
     pub is_straight: bool,
     /// The last access loads a pointer and follows it untested, though the other thread has changed or cleared it.

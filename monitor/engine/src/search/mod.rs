@@ -7,6 +7,7 @@
 mod evidence;
 mod focus;
 mod outcome;
+mod progress;
 mod schedule;
 
 use std::time::Duration;
@@ -205,6 +206,11 @@ impl Search {
             }
             Observation::Explored(time) => self.exploring.balance -= time.as_secs_f64(),
         }
+    }
+
+    pub fn set_budget(&mut self, share: Share) {
+        self.budget.share = share;
+        self.budget.account.balance = self.budget.account.balance.min(self.budget.savings_limit());
     }
 
     /// What a probe of a running watch aims at.

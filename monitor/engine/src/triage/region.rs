@@ -17,7 +17,14 @@ pub(super) fn rule(evidence: &Evidence, shape: Shape, last: Side) -> Ruling {
     let is_race = !shape.is_split && !is_atomic;
     let is_plain = is_race && matches!(evidence.declared, Declared::Plain { .. });
     let is_proved = is_race && (evidence.races || [evidence, &with_last].into_iter().any(|it| proof(it).is_some()));
-    let excuse = explanation(evidence).filter(|_| is_race || shape.link == Link::Passing);
+    let excuse = explanation(evidence).filter(|_| is_race || shape.link == Link::Passing && !shape.is_split);
+    // Atomics are there to be read again and again, and a second look is how a thread checks that nothing has changed.
+    let is_deliberate = match shape.link {
+        Link::Reread => !is_race && (!shape.is_split || shape.is_compared),
+        Link::ReadBack => is_atomic && !shape.is_split && shape.is_compared,
+        _ => false,
+    };
+    let excuse = excuse.or(is_deliberate.then_some("The thread looks at the variable again on purpose."));
     let ruling = |kind, verdict, reason, fix| Ruling {
         kind,
         verdict,
@@ -82,7 +89,16 @@ pub(super) fn rule(evidence: &Evidence, shape: Shape, last: Side) -> Ruling {
         Link::Passing => (
             Verdict::Suspected,
             "A thread gives the variable a passing value before its final one, and another thread can read the first; \
-             a status flag set with atomic built-ins would look the same.",
+             a status that is meant to be seen would look the same.",
+        ),
+        Link::Reread if is_proved => (
+            Verdict::Confirmed,
+            "A thread reads a plain variable twice, and another thread changes it with nothing to keep it from between them.",
+        ),
+        Link::Reread => (
+            Verdict::Suspected,
+            "A thread reads the variable twice, and another thread changes it with nothing to keep it from between them; \
+             a program that does not need the two to agree would look the same.",
         ),
         Link::Companions => (
             Verdict::Suspected,
@@ -97,6 +113,7 @@ pub(super) fn rule(evidence: &Evidence, shape: Shape, last: Side) -> Ruling {
         Link::Check if is_atomic && !shape.is_split => {
             "Load the value once, or make {region} one compare-and-swap or one critical section."
         }
+        Link::Reread => "Read the value once, or make {region} one critical section.",
         Link::ReadBack => "Keep the value in a local or thread-local variable, or make {region} one critical section.",
         _ if shape.is_split => "Make {region} one critical section.",
         _ if shape.is_locked => "Take the lock that is held across {region} at {remote} too.",

@@ -4,6 +4,7 @@ use iced_x86::{FlowControl, Instruction, Mnemonic};
 use racewatch_model::{Addr, FileAddr, Site, Snapshot};
 
 use crate::memory::is_fresh;
+use crate::route::is_inside_call;
 use crate::sections::Section;
 use crate::trace::Trace;
 use crate::walk::{Manner, Walk};
@@ -11,6 +12,7 @@ use crate::{Lookahead, View, access, stack};
 
 const MAX_FRAMES: usize = 32;
 const STEPS_OF_A_FRAME: u32 = 900;
+const STRAYING_RUNS: usize = 16;
 /// How many calls before the one that a frame waits in are tried as the acquisition, and how long each is run for.
 const CALLS_TRIED: usize = 24;
 const STEPS_TO_A_LOCK: u32 = 90;
@@ -26,6 +28,14 @@ pub struct Holding {
     pub releases: usize,
     /// No guess lies on the way to the release.
     pub is_sure: bool,
+}
+
+/// A place in one of a thread's frames from which to run it again.
+#[derive(Clone, Copy)]
+pub(super) struct Start {
+    frame: usize,
+    ip: Addr,
+    is_sure: bool,
 }
 
 impl Lookahead {
@@ -79,34 +89,48 @@ impl Lookahead {
 
     /// The stack at which the thread took `lock`, and whether the address is sure to be that lock's.
     pub fn acquisition(&mut self, view: View, snapshot: &Snapshot, lock: Addr) -> Option<(Vec<Site>, bool)> {
-        let (trace, is_sure) = self.rerun(view, snapshot, lock, STEPS_TO_A_LOCK)?;
+        let start = self.before_acquisition(view, snapshot, lock)?;
+        let trace = self.rerun(view, snapshot, start, Manner::Following, STEPS_TO_A_LOCK);
         let point = trace.sections.all.first()?.acquired?.point;
-        Some((trace.route.stack(point, &stack::caller_sites(view, snapshot)), is_sure))
+        Some((trace.route.stack(point, &stack::caller_sites(view, snapshot)), start.is_sure))
     }
 
-    /// Runs the thread again from where it took `lock`. Each frame's earlier calls are tried with the registers that the
-    /// frame has now. If none is sure to take that lock, the nearest one whose lock cannot be worked out stands in.
-    pub(super) fn rerun(&mut self, view: View, snapshot: &Snapshot, lock: Addr, steps: u32) -> Option<(Trace, bool)> {
+    /// Whether the thread took the lock that it waits for earlier, and no way from there to its wait releases it.
+    pub fn takes_twice(&mut self, view: View, snapshot: &Snapshot, lock: Addr) -> bool {
+        let Some(start) = self.before_acquisition(view, snapshot, lock).filter(|start| start.is_sure) else {
+            return false;
+        };
+        let callers = stack::caller_sites(view, snapshot);
+        let mut holds_at_wait = (0..STRAYING_RUNS).filter_map(|_| {
+            let trace = self.rerun(view, snapshot, start, Manner::Straying, STEPS_OF_A_FRAME);
+            let (first, later) = trace.sections.all.split_first()?;
+            let mut again = later.iter().filter(|it| it.lock.address == lock).filter_map(|it| it.acquired);
+            let wait = again.find(|it| callers.iter().any(|&caller| is_inside_call(caller, it.point.site)))?;
+            Some(first.covers(wait.point.time))
+        });
+        holds_at_wait.next() == Some(true) && holds_at_wait.all(|holds| holds)
+    }
+
+    pub(super) fn rerun(&mut self, view: View, snapshot: &Snapshot, start: Start, manner: Manner, steps: u32) -> Trace {
+        let mut walk = self.walk_from(view, snapshot, start.frame, manner);
+        walk.jump_to(start.ip);
+        walk.run(steps)
+    }
+
+    /// Each frame's earlier calls are tried with the registers that the frame has now. If none is sure to take `lock`,
+    /// the nearest one whose lock cannot be worked out stands in.
+    pub(super) fn before_acquisition(&mut self, view: View, snapshot: &Snapshot, lock: Addr) -> Option<Start> {
         let mut stand_in = None;
         let callers = stack::callers(view, snapshot).into_iter().take(MAX_FRAMES).enumerate();
         for (index, (loaded, at)) in callers.filter(|(_, (loaded, _))| !loaded.module.is_runtime) {
             let at = loaded.site(at).address;
-            let code = access::code_before(&loaded.module, at);
-            for start in starts(&code, at) {
-                let mut run = |steps| {
-                    let mut walk = self.walk_from(view, snapshot, index + 1, Manner::Following);
-                    walk.jump_to(loaded.runtime_address(start));
-                    walk.run(steps)
-                };
-                let trace = run(STEPS_TO_A_LOCK);
-                let Some(first) = trace.sections.all.first().filter(|it| stays_held(&trace, it, start)) else {
-                    continue;
-                };
-                if first.lock.address == lock {
-                    return Some((if steps > STEPS_TO_A_LOCK { run(steps) } else { trace }, true));
-                }
-                if stand_in.is_none() && !first.lock.is_sure {
-                    stand_in = Some((run(steps), false));
+            for block in starts(&access::code_before(&loaded.module, at), at) {
+                let start = Start { frame: index + 1, ip: loaded.runtime_address(block), is_sure: false };
+                let trace = self.rerun(view, snapshot, start, Manner::Following, STEPS_TO_A_LOCK);
+                match trace.sections.all.first().filter(|it| stays_held(&trace, it, block)) {
+                    Some(first) if first.lock.address == lock => return Some(Start { is_sure: true, ..start }),
+                    Some(first) if !first.lock.is_sure => stand_in = stand_in.or(Some(start)),
+                    _ => {}
                 }
             }
         }

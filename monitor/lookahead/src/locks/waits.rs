@@ -61,7 +61,8 @@ impl Lookahead {
             ));
         }
         // With no loop round the wait, a test can only come before it.
-        let (again, _) = self.rerun(view, snapshot, mutex, FOLLOWED_STEPS)?;
+        let start = self.before_acquisition(view, snapshot, mutex)?;
+        let again = self.rerun(view, snapshot, start, Manner::Following, FOLLOWED_STEPS);
         let before = again.sections.all.first()?;
         let is_own = |test: &Step| {
             again

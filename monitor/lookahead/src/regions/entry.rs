@@ -29,7 +29,7 @@ pub(super) fn is_unhindered(trace: &Trace, region: &Region, since: u32) -> bool 
     let (first, last) = (&trace.steps[region.first], &trace.steps[region.last]);
     let Some((start, _)) = start(trace, region) else { return false };
     let is_on_the_way = |point: Point| (since + 1..start.time).contains(&point.time);
-    let is_sync = |step: &Step| step.access().form == Form::Atomic || step.poll.is_some() || step.tested.is_some();
+    let is_sync = |step: &Step| (step.access().form == Form::Atomic || step.tested.is_some()) && !trace.is_lock(step);
     start.time - since <= REACH
         && first.last_gap <= since
         && !trace.steps[..region.first].iter().any(|step| is_on_the_way(step.point) && is_sync(step))
@@ -56,7 +56,9 @@ pub(super) fn sighting(trace: &Trace, region: &Region) -> Option<Sighting> {
         .filter(|it| mark.site != start.site && it.index.is_none() && is_unhindered(trace, region, mark.time))
         .map(|operand| entry(mark, operand));
     let (site, next, operand) = early.or_else(|| match &at_lock {
-        Some(mark) => Some(entry(mark, exact_operand(first, bytes, mark).or_else(|| nearest_operand(bytes, mark))?)),
+        Some(mark) => {
+            Some(entry(mark, exact_operand(first, bytes, mark).unwrap_or_else(|| nearest_operand(first, bytes, mark))))
+        }
         None => Some((start.site, None, first.access().operand)),
     })?;
     let access = Access { site, action: Action::Acquire, operand, form: Form::Entry(region.link), stored: None, next };
@@ -88,9 +90,11 @@ fn exact_operand(step: &Step, bytes: Bytes, mark: &Mark) -> Option<Operand> {
     }
 }
 
-fn nearest_operand(bytes: Bytes, mark: &Mark) -> Option<Operand> {
-    let offsets = (0..16).map(|reg| (bytes.address.0.wrapping_sub(mark.registers[usize::from(reg)]), reg));
-    let (displacement, base) = offsets.min().filter(|&(offset, _)| offset < OBJECT_SIZE)?;
-    let length = Length::Bytes(bytes.size.try_into().ok()?);
-    Some(Operand { base: Some(Reg(base)), index: None, scale: 1, displacement, relocated: false, length })
+/// Bytes that lie behind a pointer under the lock are known by this one address alone.
+fn nearest_operand(step: &Step, bytes: Bytes, mark: &Mark) -> Operand {
+    let offsets = (0..16).map(|reg| (bytes.address.0.wrapping_sub(mark.registers[usize::from(reg)]), Some(Reg(reg))));
+    let nearest = offsets.min_by_key(|&(offset, _)| offset).filter(|&(offset, _)| offset < OBJECT_SIZE);
+    let (displacement, base) = nearest.unwrap_or((bytes.address.0, None));
+    let length = Length::Bytes(step.access().operand.least_size() as u32);
+    Operand { base, index: None, scale: 1, displacement, relocated: false, length }
 }

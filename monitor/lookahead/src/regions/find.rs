@@ -48,9 +48,8 @@ fn ending_at(trace: &Trace, last: usize) -> Option<Region> {
         (false, true) if b.origin == Some(first) => Link::Update,
         (false, false) if is_followed_by_store(trace, last) || !is_in_order() => return None,
         (false, _) if a.tested.is_some_and(|(_, time)| time < b.time()) => Link::Check,
-        (true, false) if !a.is_update() && !b.is_compared && !is_followed_by_store(trace, last) && is_in_order() => {
-            Link::ReadBack
-        }
+        (false, false) if b.last_gap < a.time() => Link::Reread,
+        (true, false) if !a.is_update() && !is_followed_by_store(trace, last) && is_in_order() => Link::ReadBack,
         (true, true) if is_passing(trace, a, b) && is_in_order() => Link::Passing,
         _ => return None,
     };
@@ -70,12 +69,18 @@ fn is_followed_by_store(trace: &Trace, load: usize) -> bool {
 }
 
 /// Two stores in one critical section, or a mark that is set and taken back with none. Where each has a section of
-/// its own, the first value is meant to be seen.
+/// its own the first value is mostly meant to be seen, unless it is the mere absence of the second.
 fn is_passing(trace: &Trace, a: &Step, b: &Step) -> bool {
     let is_constant = |step: &Step| step.stored.is_some_and(|value| value.taint == 0 && value.trust == Trust::Sure);
     let differ = a.stored.zip(b.stored).is_none_or(|(a, b)| a.bits != b.bits);
     let is_locked = trace.sections.throughout(a.time(), b.time()).has_exclusive();
-    differ && trace.sections.apart(a.time(), b.time()).is_none() && (is_locked || is_constant(b))
+    let clears = is_constant(a) && a.stored.is_some_and(|value| value.bits == 0) && !b.is_update();
+    differ
+        && if trace.sections.apart(a.time(), b.time()).is_some() {
+            clears
+        } else {
+            is_locked || clears || is_constant(b)
+        }
 }
 
 /// Whether the thread would notice that another has come between, or keeps the others out by some means of its own.

@@ -61,6 +61,7 @@ impl Lookahead {
             is_locked: trace.sections.throughout(first.time(), last.time()).has_exclusive(),
             // Under a lock, other state that is tested on the way has been ruled out as a re-check.
             is_sure: last.last_guess == 0 && (is_split || region.link != Link::Update || last.completes),
+            is_compared: last.is_compared,
             is_straight: last.sighting.source.is_some_and(|source| source.straight),
             trusts_pointer: last.is_followed
                 && last.tested.is_none()
@@ -96,7 +97,7 @@ impl Lookahead {
     ) -> bool {
         let (first, last) = (&trace.steps[region.first], &trace.steps[region.last]);
         match (region.link, intrusion) {
-            (Link::Update, Intrusion::Wrote(_)) | (Link::Passing, Intrusion::Read(..)) => true,
+            (Link::Update | Link::Reread, Intrusion::Wrote(_)) | (Link::Passing, Intrusion::Read(..)) => true,
             (Link::ReadBack, Intrusion::Wrote(value)) => {
                 first.stored.is_none_or(|own| own.bits & mask(known.size as usize) != value)
             }

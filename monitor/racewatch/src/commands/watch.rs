@@ -75,6 +75,7 @@ impl<'a> Job<'a> {
             suppressions: suppressions.unwrap_or_default(),
             debug: options.debug.search(),
             is_starting: false,
+            is_open_ended: false,
         };
         let output = Output::open(options.report.output.output.as_deref(), default)?;
         Ok(Self { options, output, settings, signals: Signals::catch()? })

@@ -1,7 +1,7 @@
 //! Tells an order violation from an ordinary race, by what the writer does just before and after its store.
 
 use racewatch_engine::triage::Disorder;
-use racewatch_lookahead::{OBJECT_SIZE, Prelude, Sequel};
+use racewatch_lookahead::{Neighbour, OBJECT_SIZE, Prelude, Sequel};
 use racewatch_model::{Access, Addr, Stored};
 
 use super::Session;
@@ -22,7 +22,7 @@ impl Session {
         };
         let (writing, reading) = (self.prelude(writer)?, self.prelude(reader)?);
         // A reader that has tested these very bytes is checking and acting.
-        if self.search.is_update(writer.access.id()) || reading.tests.contains(&0) {
+        if self.search.is_update(writer.access.id()) || reading.heeded.iter().any(|word| word.offset == 0) {
             return None;
         }
         let Sequel { frees, stores, .. } = self.sequel(writer)?;
@@ -34,23 +34,30 @@ impl Session {
         });
         let clears_pointer = stored == Some(0) && sides.iter().filter_map(|side| side.hit.value).any(is_pointer);
         let is_freed = frees.iter().any(|block| writer.bytes.address.0.wrapping_sub(block.0) < OBJECT_SIZE);
-        // A word that the writer counts up, or changes again after the data, brackets the store, as in a sequence lock.
-        let is_flag = |&&(offset, raised): &&(i64, Access)| {
-            let address = Addr(writer.bytes.address.0.wrapping_add_signed(offset));
-            reading.tests.contains(&offset)
-                && matches!(raised.stored, Some(Stored::Constant(_)) | None)
-                && !stores.iter().any(|later| later.address == address && (later.access != raised || later.is_update))
+        // A word that the writer changes again after the data brackets the store, as in a sequence lock.
+        let is_flag = |(word, raised): &&(Neighbour, Access)| {
+            let moved = Addr(writer.bytes.address.0.wrapping_add_signed(word.offset));
+            reading.heeded.iter().any(|heeded| heeded.is_like(word))
+                && !stores.iter().any(|later| [word.address, moved].contains(&later.address) && later.access != *raised)
         };
         let flag = writing.stores.iter().rfind(is_flag).map(|&(_, store)| store);
+        let is_wiped = clears_pointer
+            || stored == Some(0) && matches!(writer.access.stored, Some(Stored::Constant(_))) && flag.is_some();
         Some(match () {
-            _ if clears_pointer || is_freed && stored.is_none_or(|value| !is_pointer(value)) && !writing.hands_over => {
+            _ if is_wiped || is_freed && stored.is_none_or(|value| !is_pointer(value)) && !writing.hands_over => {
                 (Disorder::UseAfterTeardown, None)
             }
             _ if writing.hands_over => {
                 let first_pointer = writing.is_fresh && stored.is_some_and(is_pointer);
                 (Disorder::UseBeforeInitialisation { first_pointer }, None)
             }
-            _ if writing.wakes || flag.is_some() => (Disorder::FlagBeforeData { by_atomic: false }, flag),
+            _ if writing.wakes || flag.is_some() => {
+                // A counter could still be a sequence number.
+                let is_constant = |store: &Access| {
+                    !self.search.is_update(store.id()) && !stores.iter().any(|it| it.access == *store && it.is_update)
+                };
+                (Disorder::FlagBeforeData { by_atomic: false }, flag.filter(is_constant))
+            }
             _ => return None,
         })
     }

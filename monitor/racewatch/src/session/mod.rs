@@ -11,6 +11,7 @@ mod explainer;
 mod explore;
 mod focus;
 mod globals;
+mod lessons;
 mod locks;
 mod meter;
 mod near_miss;
@@ -31,7 +32,7 @@ use anyhow::{Result, bail};
 use racewatch_engine::{Command, Ledger, Observation, Search, Share};
 use racewatch_lookahead::{Lookahead, Place};
 use racewatch_model::report::Finding;
-use racewatch_model::{Pid, WatchId};
+use racewatch_model::{Lesson, Pid, WatchId};
 use racewatch_probe::{Error, Kernel, Process, Record, descendants, pmu, scheduling};
 use racewatch_report::suppressions::Suppressions;
 use racewatch_symbols::DebugSearch;
@@ -66,6 +67,8 @@ pub struct Settings {
     pub debug: DebugSearch,
     /// The target has only just been started, so its libraries may not be loaded yet.
     pub is_starting: bool,
+    /// Watching goes on when the first process has exited, as others may be adopted.
+    pub is_open_ended: bool,
 }
 
 pub struct Session {
@@ -93,6 +96,8 @@ pub struct Session {
     next_poll: Duration,
     first_watch: Option<Duration>,
     unmatched_focus: Vec<String>,
+    /// Lessons about builds that no process has mapped yet.
+    unapplied: Vec<Lesson>,
     /// Whether the PMU is sampling, if there is one.
     pmu_running: Option<bool>,
 }
@@ -130,6 +135,7 @@ impl Session {
             next_poll: Duration::ZERO,
             first_watch: None,
             unmatched_focus: Vec::new(),
+            unapplied: Vec::new(),
             pmu_running: has_pmu.then_some(false),
         };
         session.tick();
@@ -162,6 +168,23 @@ impl Session {
         &self.findings
     }
 
+    /// Watches a further process. One that is watched already is left as it is.
+    pub fn adopt(&mut self, process: Process) -> Result<()> {
+        self.targets.adopt(&self.kernel, process)?;
+        // A process that hangs already is to be noticed at once.
+        self.next_poll = Duration::ZERO;
+        Ok(())
+    }
+
+    pub fn processes(&self) -> usize {
+        self.targets.iter().count()
+    }
+
+    pub fn set_budget(&mut self, share: Share) {
+        self.settings.budget = share;
+        self.search.set_budget(share);
+    }
+
     fn observe(&mut self, observation: Observation) {
         self.search.observe(self.now(), observation);
     }
@@ -177,7 +200,9 @@ impl Session {
         }
         let now = self.now();
         let wake = [self.search.next_wake(now), limit].into_iter().flatten().fold(self.next_tick, Duration::min);
-        let [exited, rung] = self.kernel.wait(wake.saturating_sub(now), [self.root.as_fd(), self.signals.as_fd()]);
+        let end = if self.settings.is_open_ended { self.signals.as_fd() } else { self.root.as_fd() };
+        let [exited, rung] = self.kernel.wait(wake.saturating_sub(now), [end, self.signals.as_fd()]);
+        let exited = exited && !self.settings.is_open_ended;
         if rung {
             self.signals.hear();
         }
@@ -225,6 +250,7 @@ impl Session {
     fn load(&mut self, remapped: &[Pid]) {
         let now = self.now();
         remapped.iter().for_each(|&pid| self.targets.remap(pid, &mut self.catalogue, now));
+        self.apply_lessons();
         if !self.settings.focus.is_empty() {
             let resolved = focus::resolve(&self.settings.focus, &self.targets, &self.catalogue);
             self.search.focus_on(resolved.focus, &resolved.accesses);

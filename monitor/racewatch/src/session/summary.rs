@@ -26,12 +26,18 @@ impl Session {
         self.search.running().into_iter().for_each(|watch| self.disarm(watch));
         self.earn();
         self.charge();
-        let watched = self.coverage();
+        let watched_ms = self.now().as_millis() as u64;
         self.judge(EXPLANATION_PATIENCE);
-        let suppressed = self.gather_findings() as u64;
-        let coverage =
-            Coverage { suppressed, blind: self.blind(&watched), one_off_ms: self.coverage().one_off_ms, ..watched };
-        Report { schema: SCHEMA, targets: self.targets.listed, coverage, findings: self.findings }
+        let mut report = self.report();
+        report.coverage.duration_ms = watched_ms;
+        report
+    }
+
+    /// The report so far.
+    pub fn report(&mut self) -> Report {
+        let (suppressed, coverage) = (self.gather_findings() as u64, self.coverage());
+        let coverage = Coverage { suppressed, blind: self.blind(&coverage), ..coverage };
+        Report { schema: SCHEMA, targets: self.targets.listed.clone(), coverage, findings: self.findings.clone() }
     }
 
     fn blind(&self, coverage: &Coverage) -> Vec<String> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use racewatch_lookahead::{LiveMemory, Space, View};
 use racewatch_model::{Addr, Pid, ThreadCounters, report};
 use racewatch_probe::{Error, Kernel, Process, ThreadState, Threads};
@@ -106,6 +106,14 @@ impl Targets {
         };
         self.all.insert(pid, target);
         Ok(())
+    }
+
+    pub fn adopt(&mut self, kernel: &Kernel, process: Process) -> Result<()> {
+        if self.all.get(&process.pid).is_some_and(|known| !known.process.has_exited()) {
+            return Ok(());
+        }
+        ensure!(self.all.len() < MAX_PROCESSES, "no more than {MAX_PROCESSES} processes can be watched together");
+        Ok(self.add(kernel, process)?)
     }
 
     pub fn add_child(&mut self, kernel: &Kernel, pid: Pid) {

@@ -180,8 +180,17 @@ impl Graph<'_> {
                     _ => None,
                 };
                 let is_held = |holding: &Holding| Some(holding.lock) != wanted || holding.releases > 1;
-                let held =
-                    sleep.held.get_or_insert_with(|| self.holders.held(self.lookahead, self.view, &snapshot, is_held));
+                let held = sleep.held.get_or_insert_with(|| {
+                    let mut held = self.holders.held(self.lookahead, self.view, &snapshot, is_held);
+                    // A reader that asks for the write lock may well release it only once.
+                    if let Some(Blocked::RwLock { lock, writes: true }) = blocked
+                        && held.iter().all(|holding| holding.lock != lock)
+                        && self.lookahead.takes_twice(self.view, &snapshot, lock)
+                    {
+                        held.push(Holding { lock, shared: true, releases: 2, is_sure: true });
+                    }
+                    held
+                });
                 held.iter().for_each(|holding| releasers.entry(holding.lock).or_default().push((tid, *holding)));
             }
             releasers
