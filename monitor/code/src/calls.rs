@@ -27,6 +27,8 @@ pub enum Call {
     Signal,
     /// May wait for another thread, or let one go on, by way of the kernel.
     Exchange,
+    /// Writes the time, as seconds and a fraction, to where this argument points.
+    Clock(Reg),
     /// Starts a thread.
     Spawn,
     NoReturn,
@@ -74,6 +76,8 @@ fn c_runtime(name: &str) -> Option<Call> {
             Call::Wait
         }
         "pthread_cond_signal" | "pthread_cond_broadcast" | "cnd_signal" | "cnd_broadcast" | "sem_post" => Call::Signal,
+        "clock_gettime" => Call::Clock(Reg::RSI),
+        "gettimeofday" => Call::Clock(Reg::RDI),
         "pthread_create" | "thrd_create" => Call::Spawn,
         "malloc"
         | "calloc"

@@ -178,7 +178,7 @@ impl Candidate {
                 _ => 80.0,
             };
             let sharing = if self.bare == 0 { 0.15 } else { 1.0 };
-            return odds * sharing * presence * if a.reported { 0.1 } else { 1.0 };
+            return odds * sharing * presence * if a.reported || b.breaks_region { 0.1 } else { 1.0 };
         }
         let sharing = match (self.bare, self.guarded) {
             (0, 0) if a.is_mostly_locked() && b.is_mostly_locked() => 0.3,

@@ -42,6 +42,8 @@ pub(crate) struct SiteInfo {
     pub settled: bool,
     /// It is part of a finding already.
     pub reported: bool,
+    /// It has been confirmed to break a region, which may have further entries.
+    pub breaks_region: bool,
 }
 
 impl SiteInfo {
@@ -188,6 +190,7 @@ impl Sites {
                 silences: 0,
                 settled: false,
                 reported: false,
+                breaks_region: false,
             });
             self.all.len() as u32 - 1
         });

@@ -60,18 +60,12 @@ pub fn function(image: &Image, function: Range<FileAddr>) -> Vec<StaticSite> {
     Scanner::new(image).sites(function)
 }
 
-/// The functions of this image that `function` calls or jumps to, in address order. A call through the PLT or the
-/// GOT counts as one to the image's own definition, if it has one.
-pub fn callees(image: &Image, function: Range<FileAddr>) -> Vec<FileAddr> {
-    let instructions = image.instructions(function.clone());
-    let leaving = instructions.iter().filter_map(|instruction| {
-        let target = image.branch_target(instruction)?;
-        (instruction.mnemonic() == Mnemonic::Call || !function.contains(&target)).then_some(target)
-    });
-    let mut targets: Vec<FileAddr> = leaving.filter(|&target| any_contains(image.code_ranges(), target)).collect();
-    targets.sort_unstable();
-    targets.dedup();
-    targets
+/// Whether `function` takes a lock itself.
+pub fn takes_lock(image: &Image, function: Range<FileAddr>) -> bool {
+    image.instructions(function).iter().any(|instruction| {
+        let call = image.branch_name(instruction).and_then(calls::classify);
+        instruction.mnemonic() == Mnemonic::Cmpxchg || matches!(call, Some(Call::Lock { .. }))
+    })
 }
 
 /// Keeps what is worth keeping from one function to the next.

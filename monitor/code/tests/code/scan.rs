@@ -47,16 +47,9 @@ fn sites_tell_place_update_atomicity_and_locking() {
         assert_eq!(mixed, [(Action::Write, true), (Action::Read, false)], "{command}");
         assert_eq!(sites(image, "private_only"), [], "{command}");
 
-        let mut callees = ["bump", "scale", "under_lock"].map(|name| symbol(image, name).range.start);
-        callees.sort();
-        assert_eq!(scan::callees(image, symbol(image, "caller").range), callees, "{command}");
+        let takes_lock = ["under_lock", "bump"].map(|name| scan::takes_lock(image, symbol(image, name).range));
+        assert_eq!(takes_lock, [true, false], "{command}");
     }
-}
-
-#[test]
-fn imports_are_not_callees() {
-    let image = build("gcc -O2", "sites.c").image();
-    assert_eq!(scan::callees(&image, symbol(&image, "under_lock").range), []);
 }
 
 #[test]

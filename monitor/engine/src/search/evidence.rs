@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use racewatch_model::report::Verdict;
+use racewatch_model::report::{Kind, Verdict};
 use racewatch_model::{AccessId, Bytes, Form, Location, Memory, NestedLocks, Pid, Sighting, Site, Thread, WatchId};
 
 use super::outcome::{AWAITING_VERDICT, neighbourhood};
@@ -130,6 +130,9 @@ impl Search {
         if wants_witness {
             self.queue.update(Subject::pair(a, b), pid, &self.sites, |it| (it.is_unordered, it.futility) = (true, 0.0));
             return;
+        }
+        if let Some(remote) = self.sites.get_mut(b) {
+            remote.breaks_region |= verdict == Verdict::Confirmed && ruling.kind == Kind::AtomicityViolation;
         }
         for id in accesses {
             // An update that is harmless against one partner may still lose to another.

@@ -67,7 +67,7 @@ pub enum Observation<'a> {
         bytes: Bytes,
         in_runtime: bool,
     },
-    /// A function that could race and has not been seen to run.
+    /// A function that could race or takes a lock, and has not been seen to run.
     Unvisited {
         pid: Pid,
         entry: Site,

@@ -103,10 +103,10 @@ impl Lookahead {
         let callers = stack::caller_sites(view, snapshot);
         let mut holds_at_wait = (0..STRAYING_RUNS).filter_map(|_| {
             let trace = self.rerun(view, snapshot, start, Manner::Straying, STEPS_OF_A_FRAME);
-            let (first, later) = trace.sections.all.split_first()?;
-            let mut again = later.iter().filter(|it| it.lock.address == lock).filter_map(|it| it.acquired);
+            let mut sections = trace.sections.all.iter().filter(|it| it.lock.address == lock);
+            let mut again = sections.clone().filter_map(|it| it.acquired);
             let wait = again.find(|it| callers.iter().any(|&caller| is_inside_call(caller, it.point.site)))?;
-            Some(first.covers(wait.point.time))
+            Some(sections.any(|section| section.covers(wait.point.time)))
         });
         holds_at_wait.next() == Some(true) && holds_at_wait.all(|holds| holds)
     }

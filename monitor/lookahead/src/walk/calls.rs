@@ -44,6 +44,16 @@ impl Walk<'_> {
                     self.last_gap = self.time;
                     Some(Value::sure(0))
                 }
+                // Any time may come, so code that runs by the clock gets its turn.
+                Call::Clock(pointer) => {
+                    let (to, rng) = (self.cpu.get(pointer).bits, &mut self.knowledge.rng);
+                    let time = [rng.u64(1 << 30..1 << 31), rng.u64(..1_000_000)];
+                    (0..)
+                        .step_by(8)
+                        .zip(time)
+                        .for_each(|(at, part)| self.cpu.memory.store(to.wrapping_add(at), 8, Value::guessed(part)));
+                    Some(Value::sure(0))
+                }
                 Call::Free => {
                     self.trace.frees.push(Addr(first.bits));
                     None

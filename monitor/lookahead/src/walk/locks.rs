@@ -7,7 +7,8 @@ use racewatch_model::{Addr, Reg};
 use super::Walk;
 use crate::Loaded;
 use crate::cpu::Touch;
-use crate::route::Point;
+use crate::decoded::Block;
+use crate::route::{Mark, Point};
 use crate::sections::{Acquisition, Notice, Taking, Word};
 use crate::value::{Trust, Value, mask};
 
@@ -51,6 +52,16 @@ fn change(mnemonic: Mnemonic, size: usize, old: u64, new: u64, old_is_constant: 
     }
 }
 
+/// An `xchg` whose result is of no interest is a store.
+fn is_result_tested(block: &Block, exchange: &Instruction) -> bool {
+    let result = exchange.op1_register().full_register();
+    let mut later = block.ops.iter().map(|op| &op.instruction).filter(|it| it.ip() > exchange.ip());
+    later.any(|it| {
+        matches!(it.mnemonic(), Mnemonic::Cmp | Mnemonic::Test | Mnemonic::Dec)
+            && it.op0_register().full_register() == result
+    })
+}
+
 impl Walk<'_> {
     fn word(&self, pointer: Value) -> Word {
         let address = Addr(pointer.bits);
@@ -59,7 +70,7 @@ impl Walk<'_> {
 
     fn acquire(&mut self, lock: Word, shared: bool, taking: Taking, point: Point) {
         let Some(loaded) = self.view.space.module(point.site.module) else { return };
-        let mark = crate::route::Mark { site: point.site, ..self.mark(loaded, None) };
+        let mark = Mark { site: point.site, ..self.mark(loaded, None) };
         let acquisition = Acquisition { point, taking, mark: self.trace.route.mark(mark), odds: self.odds() };
         self.trace.sections.acquire(lock, shared, acquisition);
     }
@@ -86,7 +97,14 @@ impl Walk<'_> {
     }
 
     /// After a store. A reader's way into an inline lock looks like any counter's, so it counts only in Rust's code.
-    pub(super) fn infer_locking(&mut self, loaded: &Loaded, instruction: &Instruction, touch: Touch, stored: Value) {
+    pub(super) fn infer_locking(
+        &mut self,
+        loaded: &Loaded,
+        block: &Block,
+        instruction: &Instruction,
+        touch: Touch,
+        stored: Value,
+    ) {
         let (mnemonic, size) = (instruction.mnemonic(), instruction.memory_size().size());
         if mnemonic != Mnemonic::Xchg
             && mnemonic != Mnemonic::Cmpxchg
@@ -97,7 +115,10 @@ impl Walk<'_> {
         }
         let old = if mnemonic == Mnemonic::Cmpxchg { Some(self.cpu.get(Reg::RAX)) } else { touch.loaded };
         let old = old.unwrap_or_default();
-        let change = change(mnemonic, size, old.bits & mask(size), stored.bits & mask(size), old.taint == 0);
+        let change = match mnemonic {
+            Mnemonic::Xchg if !is_result_tested(block, instruction) => Change::MayRelease,
+            _ => change(mnemonic, size, old.bits & mask(size), stored.bits & mask(size), old.taint == 0),
+        };
         if mnemonic == Mnemonic::Cmpxchg {
             self.trace.swapped(stored.taint, self.time);
         }

@@ -65,6 +65,7 @@ impl Session {
             if !self.lookahead.has_visited(entry)
                 && !module.runs_runtime_at(entry.address)
                 && (function.end.0 - function.start.0 > LARGEST_SCOUTED_FUNCTION
+                    || scan::takes_lock(&module.image, function.clone())
                     || scan::function(&module.image, function).iter().any(could_race))
             {
                 self.search.observe(now, Observation::Unvisited { pid, entry });
