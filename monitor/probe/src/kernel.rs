@@ -1,7 +1,7 @@
 //! The one handle on everything that racewatch has in the kernel.
 
 use std::cell::RefCell;
-use std::io::{self, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -78,9 +78,10 @@ impl ThreadState {
 pub struct Threads(Pid, Link);
 
 impl Threads {
-    pub fn read(&self) -> io::Result<Vec<ThreadState>> {
-        let mut bytes = Vec::with_capacity(1 << 15);
-        libbpf_rs::Iter::new(&self.1).map_err(io::Error::other)?.read_to_end(&mut bytes)?;
+    /// Replaces `states`. With thousands of threads, fresh memory for them would cost as much as the listing.
+    pub fn read(&self, states: &mut Vec<ThreadState>) -> io::Result<()> {
+        states.clear();
+        let mut listing = BufReader::with_capacity(1 << 15, libbpf_rs::Iter::new(&self.1).map_err(io::Error::other)?);
         let state = |raw: types::thread| ThreadState {
             counters: ThreadCounters {
                 thread: Thread { pid: self.0, tid: Tid(raw.tid) },
@@ -96,7 +97,12 @@ impl Threads {
             own_tid: raw.own_tid,
             name: raw.name,
         };
-        Ok(bytes.chunks_exact(size_of::<types::thread>()).map(bytemuck::pod_read_unaligned).map(state).collect())
+        let mut bytes = [0; size_of::<types::thread>()];
+        while !listing.fill_buf()?.is_empty() {
+            listing.read_exact(&mut bytes)?;
+            states.push(state(bytemuck::pod_read_unaligned(&bytes)));
+        }
+        Ok(())
     }
 }
 
@@ -107,7 +113,7 @@ impl Kernel {
         let watchdog = Watchdog::start().map_err(Error::doing("start the watchdog"))?;
         let bpf = Arc::new(Bpf::load()?);
         // The first listing also tells the programs which PID namespace we are in.
-        threads_of(&bpf, Pid(std::process::id()))?.read().map_err(Error::doing("list threads"))?;
+        threads_of(&bpf, Pid(std::process::id()))?.read(&mut Vec::new()).map_err(Error::doing("list threads"))?;
 
         let inbox = Rc::new(RefCell::new(Vec::new()));
         let ring = ring(&bpf, inbox.clone()).map_err(Error::Bpf)?;

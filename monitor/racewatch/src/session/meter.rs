@@ -66,7 +66,8 @@ impl Session {
 
     /// Pays the budget out.
     pub(super) fn earn(&mut self) {
-        let (now, cpu) = (self.now(), self.targets.take_cpu());
+        let now = self.now();
+        let cpu = self.targets.take_cpu(now);
         self.meter.target_cpu += cpu;
         self.meter.host.iter_mut().for_each(|(.., all_cpu)| *all_cpu += cpu);
         // Time in which racewatch was stopped earns nothing beyond what the targets' own CPU time does.

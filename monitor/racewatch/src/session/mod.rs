@@ -56,6 +56,9 @@ const FIRST_TICK: Duration = Duration::from_millis(5);
 const USUAL_TICK: Duration = Duration::from_millis(280);
 /// Listing threads may take this part of the budget. With thousands of them, most ticks go without.
 const POLLING_SHARE: f64 = 0.15;
+/// A hang is to be noticed within two seconds, and for that listing may take a larger part.
+const HANG_POLL: Duration = Duration::from_millis(1350);
+const HANG_POLLING_SHARE: f64 = 0.5;
 const RAREST_POLL: Duration = Duration::from_secs(10);
 
 pub struct Settings {
@@ -232,8 +235,9 @@ impl Session {
         let poll = self.targets.poll(&self.kernel, self.kernel.counters().births, now);
         self.meter_host(poll.switches);
         self.observe(Observation::Threads(&poll.counters));
-        let affordable =
-            (scheduling::thread_cpu_time() - began).as_secs_f64() / (POLLING_SHARE * self.settings.budget.0);
+        let period =
+            |share: f64| (scheduling::thread_cpu_time() - began).as_secs_f64() / (share * self.settings.budget.0);
+        let affordable = period(POLLING_SHARE).min(HANG_POLL.as_secs_f64()).max(period(HANG_POLLING_SHARE));
         self.next_poll = now + Duration::from_secs_f64(affordable.min(RAREST_POLL.as_secs_f64()));
         self.polls += 1;
 

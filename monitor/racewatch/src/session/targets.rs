@@ -18,6 +18,9 @@ const MAX_LISTED: usize = 32;
 /// Heaps, stacks and shared mappings come and go with no sign, so the map is read again this often at most.
 const MAP_LIFETIME: Duration = Duration::from_secs(2);
 
+/// For each of a process's threads.
+const CPU_READING_PERIOD: Duration = Duration::from_micros(300);
+
 pub struct Target {
     pub process: Process,
     pub space: Space,
@@ -29,6 +32,7 @@ pub struct Target {
     layout: u64,
     map_expires: Duration,
     cpu: Duration,
+    next_cpu_reading: Duration,
     switches: Option<u64>,
 }
 
@@ -49,7 +53,9 @@ impl Target {
 
     /// Its threads as they are now.
     pub fn list(&self) -> Vec<ThreadState> {
-        self.threads.read().unwrap_or_default()
+        let mut states = Vec::new();
+        let _ = self.threads.read(&mut states);
+        states
     }
 }
 
@@ -102,6 +108,7 @@ impl Targets {
             exec_id: u64::MAX,
             layout: u64::MAX,
             map_expires: Duration::ZERO,
+            next_cpu_reading: Duration::ZERO,
             switches: None,
         };
         self.all.insert(pid, target);
@@ -125,9 +132,12 @@ impl Targets {
         }
     }
 
-    /// The CPU time that the targets have used since the last call.
-    pub fn take_cpu(&mut self) -> Duration {
+    /// The CPU time that the targets have used since the last call. The kernel adds it up thread by thread, so a
+    /// crowd's is read less often.
+    pub fn take_cpu(&mut self, now: Duration) -> Duration {
         let used = |target: &mut Target| {
+            target.next_cpu_reading = Some(now + CPU_READING_PERIOD * target.states.len() as u32)
+                .filter(|_| now >= target.next_cpu_reading)?;
             let cpu = target.process.cpu_time().filter(|_| !target.process.has_exited())?;
             Some(cpu.saturating_sub(std::mem::replace(&mut target.cpu, cpu)))
         };
@@ -145,7 +155,7 @@ impl Targets {
         }
         let mut poll = Poll::default();
         self.all.retain(|&pid, target| {
-            target.states = target.list();
+            let _ = target.threads.read(&mut target.states);
             target.sleepers.update(now, &target.states);
             // The id is checked last: until the process has exited, no other can have taken it over.
             if target.process.has_exited() {

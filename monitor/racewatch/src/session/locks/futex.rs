@@ -25,6 +25,11 @@ pub struct Futex {
 }
 
 impl Futex {
+    /// Conditions mostly expect 0, and Rust's parked threads -1.
+    pub fn is_likely_lock(&self) -> bool {
+        self.operation != Operation::WaitBitset || !matches!(self.expected, 0 | u32::MAX)
+    }
+
     /// None unless the thread sleeps on a futex with no timeout.
     pub fn of(state: &ThreadState) -> Option<Self> {
         let registers = &state.registers;

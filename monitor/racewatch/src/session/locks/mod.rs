@@ -4,6 +4,7 @@
 mod blocked;
 mod describe;
 mod futex;
+mod graph;
 mod hangs;
 mod nestings;
 mod sleepers;
@@ -32,7 +33,7 @@ pub struct Locks {
 }
 
 #[derive(Default)]
-struct Holders {
+pub struct Holders {
     /// Stacks under which no lock is held. Thousands of threads may have one and the same.
     bare: FxHashSet<Vec<Site>>,
 }
