@@ -37,9 +37,14 @@ pub enum Command {
     Run {
         #[command(flatten)]
         watch: WatchOptions,
+        #[command(flatten)]
+        guard: GuardOptions,
         #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
         command: Vec<OsString>,
     },
+    /// Keep the findings of a report from happening in a running process; show what is guarded; undo it
+    #[command(subcommand)]
+    Guard(GuardCommand),
     /// List the race candidates of a binary, without running anything
     Scan(ScanOptions),
     /// Add names and source lines to a JSON report that was made on a host without debug information
@@ -47,6 +52,49 @@ pub enum Command {
     Symbolise(SymboliseOptions),
     /// Check what this host supports, and say how to get what it lacks
     Doctor,
+}
+
+#[derive(Subcommand)]
+pub enum GuardCommand {
+    /// Patch locks into a running process, so that a report's confirmed findings cannot happen
+    Add {
+        #[arg(value_parser = pid)]
+        pid: Pid,
+        /// A report in JSON, of the same build
+        #[arg(long, value_name = "REPORT.json")]
+        from: PathBuf,
+        /// Guard exactly this finding, even if it is only suspected (repeatable)
+        #[arg(long, value_name = "ID")]
+        finding: Vec<String>,
+        /// Show what would be guarded, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Show the guards of a process, with their passes, conflicts delayed and timeouts
+    List {
+        #[arg(value_parser = pid)]
+        pid: Pid,
+        #[arg(long, value_enum, default_value_t = Format::Text)]
+        format: Format,
+    },
+    /// Restore the original code of a process
+    Lift {
+        #[arg(value_parser = pid)]
+        pid: Pid,
+        /// Lift only the guard of this finding (repeatable)
+        #[arg(long, value_name = "ID")]
+        finding: Vec<String>,
+    },
+}
+
+#[derive(Args)]
+pub struct GuardOptions {
+    /// Guard the confirmed findings of this report before the command's own code runs
+    #[arg(long, value_name = "REPORT.json")]
+    pub guard: Option<PathBuf>,
+    /// Guard exactly this finding of that report, even if it is only suspected (repeatable)
+    #[arg(long, value_name = "ID", requires = "guard")]
+    pub finding: Vec<String>,
 }
 
 #[derive(Args)]
@@ -63,6 +111,9 @@ pub struct WatchOptions {
     /// Spend the whole budget on a variable, a function, a FILE:LINE or the races in a ThreadSanitizer log (repeatable)
     #[arg(long, value_name = "WHAT")]
     pub focus: Vec<String>,
+    /// Guard each confirmed finding as it is found. This changes the target's code, until `racewatch guard lift`
+    #[arg(long)]
+    pub prevent: bool,
     /// Leave out the findings that match this file, in ThreadSanitizer's suppression syntax
     #[arg(long, value_name = "FILE")]
     pub suppressions: Option<PathBuf>,

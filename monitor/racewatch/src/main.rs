@@ -19,7 +19,8 @@ fn main() -> ExitCode {
     }
     let result = match Cli::parse().command {
         Command::Attach { pid, watch } => commands::watch::attach(pid, &watch),
-        Command::Run { command, watch } => commands::watch::run(&command, &watch),
+        Command::Run { command, watch, guard } => commands::watch::run(&command, &watch, &guard),
+        Command::Guard(command) => commands::guard::guard(&command),
         Command::Scan(options) => commands::scan::scan(&options),
         Command::Symbolise(options) => commands::symbolise::symbolise(&options),
         Command::Doctor => commands::doctor::doctor(),

@@ -1,6 +1,7 @@
 //! One module for each command.
 
 pub mod doctor;
+pub mod guard;
 mod live;
 pub mod scan;
 pub mod symbolise;

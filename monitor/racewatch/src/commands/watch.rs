@@ -10,9 +10,10 @@ use racewatch_model::report::{Coverage, Finding, Report, SCHEMA, Verdict};
 use racewatch_probe::{Error, Kernel, Process, scheduling};
 use racewatch_report::suppressions::Suppressions;
 
+use super::guard::{self, Prevention};
 use super::live::Live;
 use super::parse_file;
-use crate::cli::{Format, Until, WatchOptions};
+use crate::cli::{Format, GuardOptions, Until, WatchOptions};
 use crate::output::Output;
 use crate::session::{Query, Session, Settings, Signals};
 
@@ -25,22 +26,24 @@ struct Job<'a> {
     output: Output,
     settings: Settings,
     signals: Signals,
+    prevention: Prevention,
 }
 
 pub fn attach(pid: Pid, options: &WatchOptions) -> Result<ExitCode> {
     let process = Process::open(pid)?;
-    let job = Job::prepare(options, Output::Stdout)?;
+    let job = Job::prepare(options, Output::Stdout, Vec::new())?;
     let report = job.watch(Kernel::start()?, process, true)?;
     Ok(if has_confirmed(&report) { CONFIRMED.into() } else { ExitCode::SUCCESS })
 }
 
-pub fn run(command: &[OsString], options: &WatchOptions) -> Result<ExitCode> {
-    let mut job = Job::prepare(options, Output::Stderr)?;
+pub fn run(command: &[OsString], options: &WatchOptions, guards: &GuardOptions) -> Result<ExitCode> {
+    let to_guard = guards.guard.as_ref().map(|report| guard::choose(report, &guards.finding)).transpose()?;
+    let mut job = Job::prepare(options, Output::Stderr, to_guard.unwrap_or_default())?;
     job.settings.is_starting = true;
     let kernel = Kernel::start()?;
     let name = command[0].to_string_lossy();
-    let mut child =
-        Command::new(&command[0]).args(&command[1..]).spawn().with_context(|| format!("cannot start {name}"))?;
+    let spawned = job.prevention.spawn(Command::new(&command[0]).args(&command[1..]));
+    let mut child = spawned.with_context(|| format!("cannot start {name}"))?;
     let pid = Pid(child.id());
     let signals = job.signals.clone();
     let watched = match Process::open(pid) {
@@ -64,7 +67,7 @@ impl Until {
 }
 
 impl<'a> Job<'a> {
-    fn prepare(options: &'a WatchOptions, default: Output) -> Result<Self> {
+    fn prepare(options: &'a WatchOptions, default: Output, to_guard: Vec<Finding>) -> Result<Self> {
         let began = scheduling::now();
         let suppressions =
             options.suppressions.as_ref().map(|path| parse_file(path, Suppressions::parse)).transpose()?;
@@ -78,11 +81,13 @@ impl<'a> Job<'a> {
             is_open_ended: false,
         };
         let output = Output::open(options.report.output.output.as_deref(), default)?;
-        Ok(Self { options, output, settings, signals: Signals::catch()? })
+        let prevention = Prevention::new(options.prevent, to_guard);
+        Ok(Self { options, output, settings, signals: Signals::catch()?, prevention })
     }
 
     fn watch(self, kernel: Kernel, process: Process, shows_progress: bool) -> Result<Report> {
-        let Self { options, mut output, settings, signals } = self;
+        let Self { options, mut output, settings, signals, mut prevention } = self;
+        let root = process.pid;
         let streams = output.is_terminal() && options.report.output.format == Format::Text;
         let mut live = Live::new(shows_progress, streams.then(|| output.style(options.report.benign)));
         let mut session = Session::start(kernel, process, settings, signals)?;
@@ -93,6 +98,7 @@ impl<'a> Job<'a> {
                 Ok(false) => break,
                 Err(error) => break failure = Some(error),
             }
+            prevention.step(root, session.now(), session.findings());
             if options.until.is_some_and(|until| session.findings().iter().any(|finding| until.is_met_by(finding))) {
                 break;
             }

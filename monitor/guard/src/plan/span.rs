@@ -1,0 +1,89 @@
+//! A stretch of one function during which a guard is held.
+
+use std::rc::Rc;
+
+use racewatch_code::calls::Call;
+use racewatch_model::report::Frame;
+
+use super::access;
+use super::stack::Point;
+use crate::code::values::Sum;
+use crate::code::{Function, Node, Nodes, locks};
+
+#[derive(Clone)]
+pub struct Span {
+    /// The frame of the span's first event, and its callers. Never empty.
+    pub stack: Vec<Point>,
+    pub last: Frame,
+    /// The guard is taken before this instruction.
+    pub start: Node,
+    /// It is released on the way to any instruction but these.
+    pub nodes: Nodes,
+    /// Other shared spans may run at the same time.
+    pub shared: bool,
+    /// The object, if it is known.
+    pub address: Option<Sum>,
+    /// A function on the way to one of its events takes a lock.
+    pub locks_inside: bool,
+    /// It was widened to begin before a lock of the program.
+    pub hoisted: bool,
+}
+
+impl Span {
+    pub fn function(&self) -> &Rc<Function> {
+        &self.stack[0].function
+    }
+
+    pub fn covers(&self, point: &Point) -> bool {
+        point.shares_function(&self.stack[0]) && self.nodes.contains(&point.node)
+    }
+
+    /// Whether a thread can be in both at once.
+    pub fn meets(&self, other: &Self) -> bool {
+        Rc::ptr_eq(self.function(), other.function()) && !self.nodes.is_disjoint(&other.nodes)
+            || self.stack.iter().any(|point| other.covers(point))
+            || other.stack.iter().any(|point| self.covers(point))
+    }
+
+    pub fn takes_locks(&self) -> bool {
+        self.locks_inside || self.nodes.iter().any(|&node| locks::effect(self.function(), node).takes)
+    }
+
+    /// Whether it is one load or one store, which a lock cannot make more atomic.
+    pub fn is_indivisible(&self) -> bool {
+        let instruction = &self.function().code[self.start];
+        let touch = access::touch(instruction);
+        let is_bulk = self.function().is_call(self.start) || instruction.is_string_instruction();
+        self.nodes.len() == 1 && !is_bulk && touch.reads != touch.writes
+    }
+
+    /// The spans that take the guard before any lock that is held here. Taken under such a lock, it would form a cycle
+    /// with a thread that holds the guard and wants the lock.
+    pub fn outside_locks(self) -> Vec<Self> {
+        let held = |level: usize| {
+            let node = if level == 0 { self.start } else { self.stack[level].node };
+            Some((level, node, *locks::held(&self.stack[level].function, node).last()?))
+        };
+        let Some((level, node, lock)) = (0..self.stack.len()).rev().find_map(held) else { return vec![self] };
+        let function = &self.stack[level].function;
+        let mut nodes = function.between(lock, node).unwrap_or_default();
+        let inner = if level == 0 { self.nodes.clone() } else { [node].into() };
+        // Holding on until the unlock spares the next thread from sleeping on the program's lock.
+        let ends = inner.iter().filter(|&&it| function.successors[it].iter().any(|next| !inner.contains(next)));
+        let tails = ends.filter_map(|&end| function.between(end, locks::release_soon_after(function, end)?));
+        nodes.extend(tails.flatten().chain(inner.iter().copied()));
+        let waits = nodes.iter().any(|&it| function.callee(it) == Some(Call::Wait));
+        nodes.retain(|&it| function.callee(it) != Some(Call::Wait));
+        let repeats = function.after(node, |it| it == lock).any(|it| it == node);
+        let outer = Self {
+            stack: self.stack[level..].to_vec(),
+            last: if level == 0 { &self.last } else { &self.stack[level].frame }.clone(),
+            start: lock,
+            nodes,
+            address: self.address.clone().and_then(|address| access::lift(address, &self.stack[..=level])),
+            hoisted: true,
+            ..self
+        };
+        if level > 0 || waits || repeats { vec![outer, self] } else { vec![outer] }
+    }
+}
