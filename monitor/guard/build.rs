@@ -9,7 +9,8 @@ use object::{LittleEndian, Object, ObjectSection, ObjectSymbol};
 
 const SOURCE: &str = "runtime/lock.c";
 const FLAGS: &str = "-c -O2 -std=gnu11 -Wall -Werror -fPIC -ffreestanding -mgeneral-regs-only -mno-red-zone -mprfchw \
-                     -fno-jump-tables -fno-stack-protector -fcf-protection=none -fno-asynchronous-unwind-tables";
+                     -fno-jump-tables -fno-stack-protector -fcf-protection=none -fno-asynchronous-unwind-tables \
+                     -fno-optimize-sibling-calls";
 
 fn main() {
     println!("cargo::rerun-if-changed={SOURCE}");

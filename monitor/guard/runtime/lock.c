@@ -1,5 +1,5 @@
 // The lock of a guard. This code is copied into the target, and runs between any two of its instructions: it uses no
-// library, no thread-local variable and no vector register, and it preserves every integer register.
+// library, no thread-local variable and no vector register, and it preserves every integer register but its arguments.
 //
 // All-zero memory is a free lock and a working guard, which is what a forked child is given.
 // src/runtime.rs mirrors the layout and the modes.

@@ -16,7 +16,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use racewatch_model::Addr;
-use racewatch_model::report::Finding;
+use racewatch_model::report::{Event, Finding, Kind};
 use racewatch_probe::Process;
 use serde::Serialize;
 
@@ -44,7 +44,7 @@ pub struct Outcome {
     pub guards: Vec<Guard>,
     /// By finding id.
     pub refused: Vec<(String, Refusal)>,
-    /// From the first request to stop until all threads ran again. `None` if there was nothing to change.
+    /// From the first request to stop until the threads were released. `None` if there was nothing to change.
     pub pause: Option<Duration>,
 }
 
@@ -67,7 +67,7 @@ pub struct Status {
     pub guard: Guard,
 }
 
-/// Guards `findings` beside those that are guarded already. One with a known id replaces the older one.
+/// Guards `findings` beside those that are guarded already. One with a known id extends its guard.
 pub fn add(process: &Process, findings: &[Finding], policy: Policy) -> Result<Outcome, Error> {
     persist(|| {
         let (outcome, change) = prepare_adding(process, findings, policy)?;
@@ -139,22 +139,33 @@ fn statuses(process: &Process, survey: &Survey) -> Vec<Status> {
     survey.installed.iter().filter_map(status).collect()
 }
 
+/// What was guarded stays guarded: another occurrence of a known finding only adds to it.
+fn merge(findings: &mut Vec<Finding>, new: &Finding) {
+    let is_same = |one: &Event, other: &Event| {
+        one.stack.iter().map(|frame| frame.address).eq(other.stack.iter().map(|frame| frame.address))
+    };
+    let adds_no_region = |known: &Finding| match (&new.events[..], &known.events[..]) {
+        _ if new.kind == Kind::DataRace => true,
+        ([first, _, last], [known_first, _, known_last]) if new.kind == Kind::AtomicityViolation => {
+            is_same(first, known_first) && is_same(last, known_last)
+        }
+        (events, known) => events.iter().all(|event| known.iter().any(|it| is_same(it, event))),
+    };
+    let Some(known) = findings.iter_mut().find(|known| known.id == new.id && adds_no_region(known)) else {
+        return findings.push(new.clone());
+    };
+    for event in new.events.iter().chain(&new.related) {
+        if !known.events.iter().chain(&known.related).any(|it| is_same(it, event)) {
+            known.related.push(event.clone());
+        }
+    }
+}
+
 fn prepare_adding(process: &Process, new: &[Finding], policy: Policy) -> Result<(Outcome, Option<Change>), Error> {
     let survey = Survey::take(process)?;
     let (mut program, slack) = survey.program(process);
     let mut findings = survey.findings();
-    for finding in new {
-        match findings.iter_mut().find(|known| known.id == finding.id) {
-            // Accesses that an earlier report knew of stay guarded.
-            Some(known) => {
-                let unknown =
-                    finding.related.iter().filter(|event| !known.related.iter().any(|it| it.stack == event.stack));
-                let related = known.related.iter().chain(unknown).cloned().collect();
-                *known = Finding { related, ..finding.clone() };
-            }
-            None => findings.push(finding.clone()),
-        }
-    }
+    new.iter().for_each(|finding| merge(&mut findings, finding));
     let plan = plan::plan(&mut program, &findings);
     let is_new = |id: &String| new.iter().any(|finding| finding.id == *id);
     let guards = plan.guards.iter().filter(|guard| guard.findings.iter().any(|finding| is_new(&finding.id)));
@@ -179,9 +190,10 @@ fn prepare_adding(process: &Process, new: &[Finding], policy: Policy) -> Result<
 
 /// The pause, and whether a thread was still in an old block.
 fn stop_and_commit(process: &Process, change: &Change) -> Result<(Duration, bool), Error> {
-    let (began, result) = tracer::trace(Some(process.pid), || {
+    tracer::trace(Some(process.pid), || {
         tracer::hurry();
-        (Instant::now(), tracer::stop_all(process.pid).and_then(|mut all| commit::commit(process, &mut all, change)))
-    });
-    Ok((began.elapsed(), result?))
+        let began = Instant::now();
+        let is_occupied = commit::commit(process, &mut tracer::stop_all(process.pid)?, change)?;
+        Ok((began.elapsed(), is_occupied))
+    })
 }

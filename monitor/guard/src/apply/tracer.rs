@@ -241,11 +241,9 @@ pub fn stop_all(pid: Pid) -> Result<Vec<Tracee>, Error> {
 
 /// Lets this thread run ahead of the threads that it wakes, so that the pause is short. Without the right to, it is longer.
 pub fn hurry() {
-    // SAFETY: the structure holds only integers, and the call only reads it.
-    unsafe {
-        let priority = libc::sched_param { sched_priority: 1, ..mem::zeroed() };
-        libc::pthread_setschedparam(libc::pthread_self(), libc::SCHED_FIFO, &priority);
-    }
+    let priority = libc::sched_param { sched_priority: 1 };
+    // SAFETY: the call only reads the structure.
+    unsafe { libc::pthread_setschedparam(libc::pthread_self(), libc::SCHED_FIFO, &priority) };
 }
 
 /// Runs `work` on a thread of its own. When this returns, whatever it traced runs again.

@@ -1,5 +1,7 @@
 //! Guards in words.
 
+use std::collections::BTreeSet;
+
 use racewatch_guard::{Counters, Guard, Refusal, Region, State, Status};
 use racewatch_model::report::Frame;
 use racewatch_report::text::printable;
@@ -33,7 +35,8 @@ fn region(region: &Region) -> Vec<String> {
 
 /// What it is a guard for.
 pub fn subject(guard: &Guard) -> String {
-    let ids: Vec<_> = guard.findings.iter().map(|finding| finding.id.as_str()).collect();
+    let ids: BTreeSet<_> = guard.findings.iter().map(|finding| finding.id.as_str()).collect();
+    let ids = Vec::from_iter(ids);
     let variable = guard.findings.iter().find_map(|finding| finding.variable.as_ref());
     format!("{}{}", ids.join(", "), variable.map_or(String::new(), |name| format!(" on {name}")))
 }
