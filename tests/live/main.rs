@@ -5,6 +5,7 @@ mod cost;
 mod errors;
 mod finding;
 mod following;
+mod guards;
 mod harm;
 mod kernel;
 mod narrowing;

@@ -176,13 +176,23 @@ static PRESERVING __attribute__((noinline)) void wait_for(struct guard *guard, s
     }
 }
 
-INLINE void acquire(struct guard *guard, struct hold *hold, struct lock *lock, u32 mode) {
+INLINE void take(struct guard *guard, struct hold *hold, struct lock *lock, u32 mode) {
     __builtin_prefetch(lock, 1);
     u64 state = LOAD(lock->state);
     if (admits(state, mode) && !(state & URGENT) && SWAP(lock->state, &state, taken(state, mode)))
         took(hold, lock, state, mode);
     else
         wait_for(guard, hold, lock, mode);
+}
+
+// Once all objects share the first lock, a thread still passes through its object's own: someone who came before the
+// change may be in there.
+INLINE void acquire(struct guard *guard, struct hold *hold, struct lock *lock, u32 mode) {
+    take(guard, hold, lock, mode);
+    if (LOAD(guard->unstriped) && lock != guard->locks) {
+        release(hold);
+        take(guard, hold, guard->locks, mode);
+    }
 }
 
 // The thread has a hold already: from this frame, from a caller, or from a frame that was unwound.
@@ -211,7 +221,7 @@ PRESERVING void enter(struct guard *guard, u64 frame, u64 key, u32 mode) {
     if (LOAD(guard->off))
         return;
     u64 thread = this_thread();
-    struct lock *lock = &guard->locks[LOAD(guard->unstriped) ? 0 : hash(key, STRIPE_BITS)];
+    struct lock *lock = &guard->locks[hash(key, STRIPE_BITS)];
     struct hold *bucket = bucket_of(guard, thread), *hold = find(bucket, thread);
     if (hold)
         return reenter(guard, hold, lock, frame, mode);

@@ -8,6 +8,8 @@ mod commit;
 mod contexts;
 mod inject;
 mod launch;
+#[cfg(test)]
+mod relocation;
 mod seccomp;
 mod target;
 mod tracer;

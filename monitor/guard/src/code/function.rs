@@ -95,6 +95,12 @@ impl Function {
                 self.pinned[target] = true;
             }
         }
+        for part in &self.parts {
+            for &(target, source) in self.module.crossings_into(part) {
+                let target = self.node_at(target)?;
+                self.pinned[target] |= !self.contains(source);
+            }
+        }
         Some(())
     }
 

@@ -1,4 +1,5 @@
-//! The ways into a function's code that no branch names: jump tables and landing pads.
+//! The ways into a function's code that its own branches do not show: jump tables, landing pads, and the branches of
+//! other functions.
 
 use std::ops::Range;
 
@@ -41,6 +42,21 @@ fn mention(image: &Image, instruction: &Instruction) -> Option<u64> {
         _ => instruction.try_immediate(operand).ok(),
     });
     constant.filter(|_| image.is_fixed())
+}
+
+/// The target and the source of each branch from one function into the middle of another, sorted.
+pub fn crossings(image: &Image) -> Vec<(u64, FileAddr)> {
+    let functions: Vec<_> = image.functions().collect();
+    let is_start = |at: u64| functions.binary_search_by_key(&at, |function| function.start.0).is_ok();
+    let mut crossings = Vec::new();
+    for function in &functions {
+        let branches =
+            image.instructions(function.clone()).into_iter().filter(|it| it.op0_kind() == OpKind::NearBranch64);
+        let branches = branches.map(|branch| (branch.near_branch_target(), FileAddr(branch.ip())));
+        crossings.extend(branches.filter(|&(target, _)| !function.contains(&FileAddr(target)) && !is_start(target)));
+    }
+    crossings.sort_unstable();
+    crossings
 }
 
 /// The language-specific data area of each function that has one.

@@ -1,6 +1,7 @@
 //! An ELF file that the target has mapped.
 
 use std::cell::{OnceCell, RefCell};
+use std::ops::Range;
 
 use racewatch_code::Image;
 use racewatch_model::{FileAddr, Reg, Registers};
@@ -16,6 +17,7 @@ pub struct Module {
     /// Runtime address minus file address.
     pub bias: u64,
     exception_tables: OnceCell<FxHashMap<FileAddr, FileAddr>>,
+    crossings: OnceCell<Vec<(u64, FileAddr)>>,
     pub(super) lock_effects: RefCell<FxHashMap<(FileAddr, u8), Effect>>,
 }
 
@@ -33,7 +35,14 @@ impl FrameAddress {
 
 impl Module {
     pub fn new(image: Image, path: String, bias: u64) -> Self {
-        Self { image, path, bias, exception_tables: OnceCell::new(), lock_effects: RefCell::default() }
+        Self {
+            image,
+            path,
+            bias,
+            exception_tables: OnceCell::new(),
+            crossings: OnceCell::new(),
+            lock_effects: RefCell::default(),
+        }
     }
 
     pub fn runtime_address(&self, address: u64) -> u64 {
@@ -42,6 +51,13 @@ impl Module {
 
     pub(super) fn exception_table(&self, function: FileAddr) -> Option<FileAddr> {
         self.exception_tables.get_or_init(|| indirect::exception_tables(&self.image)).get(&function).copied()
+    }
+
+    /// The target and the source of each branch from elsewhere into the middle of `part`.
+    pub(super) fn crossings_into(&self, part: &Range<FileAddr>) -> &[(u64, FileAddr)] {
+        let all = self.crossings.get_or_init(|| indirect::crossings(&self.image));
+        let position = |at: FileAddr| all.partition_point(|crossing| crossing.0 < at.0);
+        all.get(position(part.start)..position(part.end)).unwrap_or_default()
     }
 
     /// Unwinds a made-up frame whose registers lie far apart, so that the result shows which one it came from.

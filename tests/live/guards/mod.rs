@@ -1,0 +1,7 @@
+//! Guards in real processes.
+
+mod hazards;
+mod life;
+mod preventing;
+mod refusing;
+mod rig;
