@@ -5,6 +5,7 @@ budgets    recall against budget, as a table and a plot
 wounding   how much more often racy programs fail when they are watched
 latency    memcached's p99 latency, watched against unwatched
 bystander  what a process loses while another is watched
+guards     what a guard costs: one pass, against a mutex, the pause to install, and on memcached
 all        each of these in turn
 
 racewatch is run through sudo when the caller is not root.
@@ -16,7 +17,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import CHECKOUT, Failure, budgets, bystander, detection, latency, wounding
+from . import CHECKOUT, Failure, budgets, bystander, detection, guards, latency, wounding
 from .options import TOOLS, Options
 
 PARTS = {
@@ -25,6 +26,7 @@ PARTS = {
     "wounding": wounding.run,
     "latency": latency.run,
     "bystander": bystander.run,
+    "guards": guards.run,
 }
 
 
@@ -58,7 +60,7 @@ def parser() -> argparse.ArgumentParser:
     add("--tools", nargs="+", choices=TOOLS, default=TOOLS, help="detection: whom to run (all)")
     add("--budgets", nargs="+", type=percent, default=[0.1, 0.25, 0.5, 1, 2], help="in percent (0.1 0.25 0.5 1 2)")
     add("--plot", type=Path, default=CHECKOUT / "docs/recall.svg", help="default: docs/recall.svg")
-    add("--pairs", type=count, default=60, help="latency, bystander: pairs of slices (60)")
+    add("--pairs", type=count, default=60, help="latency, bystander, guards: pairs of slices (60)")
     add("--slice-seconds", type=positive, default=0.5, help="length of a slice (0.5)")
     add("--settle-seconds", type=positive, default=0.4, help="from racewatch's start to the slice (0.4)")
     return parser

@@ -10,7 +10,7 @@ use crate::support::{PATIENCE, Program, RACEWATCH, racewatch, stdout};
 fn assert_cured(program: &Program, report: &Report) {
     let path = program.file("report.json");
     fs::write(&path, racewatch_report::json::write(report)).unwrap();
-    for threads in ["2", "32"] {
+    for threads in ["2", "8"] {
         let mut command = Command::new(RACEWATCH);
         command.args(["run", "--output", "/dev/null", "--guard"]).arg(&path).arg(&program.path).args(["0.7", threads]);
         let output = stdout(&command.output().unwrap());

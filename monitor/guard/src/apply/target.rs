@@ -99,3 +99,30 @@ impl Space {
         Some(at)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_place_is_near_and_touches_no_mapping() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..1000 {
+            let mut end = 0;
+            let mut mapping = |_| {
+                let start = end + PAGE * rng.u64(..40);
+                end = start + PAGE * rng.u64(1..1 << 17);
+                start..end
+            };
+            let taken: Vec<_> = (0..8).map(&mut mapping).collect();
+            let (bytes, near) = (PAGE * rng.u64(1..30), taken[rng.usize(..8)].start);
+            let mut space = Space { taken: taken.clone() };
+            let places: Vec<u64> = (0..3).filter_map(|_| space.take(bytes, near)).collect();
+            for (index, &at) in places.iter().enumerate() {
+                let others = taken.iter().cloned().chain(places[..index].iter().map(|&at| at..at + bytes));
+                assert!(others.into_iter().all(|other| other.end < at || at + bytes < other.start));
+                assert!(at % PAGE == 0 && at.abs_diff(near) < 1 << 30);
+            }
+        }
+    }
+}

@@ -82,9 +82,14 @@ fn twins(stack: &[Point]) -> Vec<Span> {
 
 /// The two stacks, and the level in each of the call that holds both.
 fn in_one_call(program: &mut Program, first: &Event, last: &Event) -> Result<[(Vec<Point>, usize); 2], Refusal> {
+    let are_callers_sure = first.action != Action::Acquire;
     let (first, last) = (program.stack(first)?, program.stack(last)?);
-    let levels = stack::common_frame(&first, &last);
+    let levels = stack::common_frame(&first, &last, are_callers_sure);
     let (one, other) = levels.ok_or(Refusal::Unsupported("the two ends of the region are not within one call"))?;
+    // After a tail call the region is one whole call, which must not be a thread's main loop.
+    if first[one].is(&last[other]) && first[..one].iter().chain(&last[..other]).any(Point::is_in_loop) {
+        return Err(TWO_ROUNDS);
+    }
     Ok([(first, one), (last, other)])
 }
 

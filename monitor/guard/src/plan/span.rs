@@ -60,11 +60,26 @@ impl Span {
     /// The spans that take the guard before any lock that is held here. Taken under such a lock, it would form a cycle
     /// with a thread that holds the guard and wants the lock.
     pub fn outside_locks(self) -> Vec<Self> {
-        let held = |level: usize| {
-            let node = if level == 0 { self.start } else { self.stack[level].node };
-            Some((level, node, *locks::held(&self.stack[level].function, node).last()?))
-        };
-        let Some((level, node, lock)) = (0..self.stack.len()).rev().find_map(held) else { return vec![self] };
+        let levels = self.stack.len();
+        self.outside_locks_below(levels)
+    }
+
+    /// The outermost lock that frame `level` holds, and the instruction at which it holds it.
+    fn lock_held_in(&self, level: usize) -> Option<(Node, Node)> {
+        let function = &self.stack[level].function;
+        let node = if level == 0 { self.start } else { self.stack[level].node };
+        // Code that only looks like a lock must not make a region of a thread's whole life.
+        let is_direct =
+            |call: &Point| call.function.module.image.branch_target(&call.function.code[call.node]).is_some();
+        let is_brief =
+            !self.stack[..level].iter().any(Point::is_in_loop) && self.stack[1..=level].iter().all(is_direct);
+        let is_believed = |&lock: &Node| is_brief || matches!(function.callee(lock), Some(Call::Lock { .. }));
+        Some((locks::held(function, node).into_iter().rfind(is_believed)?, node))
+    }
+
+    fn outside_locks_below(self, levels: usize) -> Vec<Self> {
+        let held = (0..levels).rev().find_map(|level| Some((level, self.lock_held_in(level)?)));
+        let Some((level, (lock, node))) = held else { return vec![self] };
         let function = &self.stack[level].function;
         let mut nodes = function.between(lock, node).unwrap_or_default();
         let inner = if level == 0 { self.nodes.clone() } else { [node].into() };
@@ -84,6 +99,8 @@ impl Span {
             hoisted: true,
             ..self
         };
-        if level > 0 || waits || repeats { vec![outer, self] } else { vec![outer] }
+        // The inner span stays for other callers, and for later rounds.
+        let inner = if level > 0 || waits || repeats { self.outside_locks_below(level) } else { Vec::new() };
+        [vec![outer], inner].concat()
     }
 }

@@ -35,6 +35,10 @@ impl Point {
         self.shares_function(other) && self.node == other.node
     }
 
+    pub fn is_in_loop(&self) -> bool {
+        self.function.after(self.node, |_| false).any(|node| node == self.node)
+    }
+
     /// Another instruction of the same function, of which the report says nothing.
     pub fn moved_to(&self, node: Node) -> Self {
         let frame = Frame { address: self.function.address(node), line: None, source: None, ..self.frame.clone() };
@@ -150,10 +154,14 @@ fn check(point: &Point, action: Option<Action>) -> Result<(), Refusal> {
 }
 
 /// The levels in each stack of the innermost call that both were in.
-pub fn common_frame(first: &[Point], last: &[Point]) -> Option<(usize, usize)> {
+pub fn common_frame(first: &[Point], last: &[Point], are_callers_sure: bool) -> Option<(usize, usize)> {
     let mut levels = (0..first.len()).flat_map(|one| (0..last.len()).map(move |other| (one, other)));
     levels.find(|&(one, other)| {
-        first[one].shares_function(&last[other])
-            && first[one + 1..].iter().zip(&last[other + 1..]).all(|(a, b)| a.is(b))
+        let (from, to) = (&first[one], &last[other]);
+        let has_same_callers = || first[one + 1..].iter().zip(&last[other + 1..]).all(|(a, b)| a.is(b));
+        // The callers of an acquisition that was inferred, not seen, are a guess.
+        let leads_there =
+            || !are_callers_sure && from.node != to.node && from.function.between(from.node, to.node).is_some();
+        from.shares_function(to) && (has_same_callers() || leads_there())
     })
 }
