@@ -34,6 +34,8 @@ pub(crate) struct Step {
     /// The value is tested for equality with a variable that does not come from the run's first access.
     pub is_compared: bool,
     pub feeds_swap: bool,
+    /// It is a compare-and-swap.
+    pub is_swap: bool,
     pub poll: Option<Poll>,
     /// How many stores the thread had made before, to any memory.
     stores: u32,
@@ -175,6 +177,7 @@ impl Trace {
             is_followed: false,
             is_compared: false,
             feeds_swap: false,
+            is_swap: false,
             poll,
             stores,
             yields: self.yields,

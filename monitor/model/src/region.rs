@@ -34,8 +34,9 @@ pub struct Shape {
     pub is_locked: bool,
     /// No guess lies on the way from the thread's real state to the last access.
     pub is_sure: bool,
-    /// The last access loads a value that is compared with a variable.
+    /// The last access loads a value that is compared for equality with a variable, and one that a branch rests on.
     pub is_compared: bool,
+    pub is_tested: bool,
     /// Nothing but arithmetic lies between a load and its store.
     pub is_straight: bool,
     /// The last access loads a pointer and follows it untested, though the other thread has changed or cleared it.

@@ -21,7 +21,9 @@ pub(super) fn rule(evidence: &Evidence, shape: Shape, last: Side) -> Ruling {
     // Atomics are there to be read again and again, and a second look is how a thread checks that nothing has changed.
     let is_deliberate = match shape.link {
         Link::Reread => !is_race && (!shape.is_split || shape.is_compared),
-        Link::ReadBack => is_atomic && !shape.is_split && shape.is_compared,
+        // A flag that is set and tested later is how threads tell each other things.
+        Link::ReadBack if shape.is_compared => is_atomic && !shape.is_split,
+        Link::ReadBack => !is_race && shape.is_tested,
         _ => false,
     };
     let excuse = excuse.or(is_deliberate.then_some("The thread looks at the variable again on purpose."));

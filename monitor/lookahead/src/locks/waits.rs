@@ -80,12 +80,16 @@ impl Lookahead {
         Some((predicate, mutex))
     }
 
-    /// Whether the thread, once past its own wait, may go on to wake those who sleep on `futex`.
-    pub fn would_wake(&mut self, view: View, snapshot: &Snapshot, futex: Addr) -> bool {
+    /// Whether the thread, once past its own wait, may go on to wake those who sleep on `futex`. That is a
+    /// condition's, or else the first word of its object.
+    pub fn would_wake(&mut self, view: View, snapshot: &Snapshot, futex: Addr, is_condition: bool) -> bool {
+        let wakes = |notice: &Notice| {
+            !notice.waits && (notice.condition.address == futex || is_condition && is_on(notice, futex))
+        };
         (0..EXPLORING_RUNS).any(|frame| {
             [Manner::Following, Manner::Exploring].into_iter().any(|manner| {
                 let trace = self.walk_from(view, snapshot, frame, manner).run(FOLLOWED_STEPS);
-                trace.sections.notices.iter().any(|notice| !notice.waits && is_on(notice, futex))
+                trace.sections.notices.iter().any(wakes)
                     || trace.steps.iter().any(|it| it.address() == Some(futex) && it.access().form == Form::Atomic)
             })
         })

@@ -26,7 +26,9 @@ fn ending_at(trace: &Trace, last: usize) -> Option<Region> {
     let b = &trace.steps[last];
     // An atomic instruction is no plain access, unless it is an `xchg` that merely stores.
     let is_simple = |step: &Step| step.access().form != Form::Atomic || step.stored.is_some() && step.tested.is_none();
-    let mut first = b.previous.filter(|_| is_simple(b))?;
+    // An atomic addition does not look at the value first, so it can be the act after a check.
+    let is_blind = b.access().form == Form::Atomic && b.stored.is_none() && !b.is_swap;
+    let mut first = b.previous.filter(|_| is_simple(b) || is_blind)?;
     // The load of an update, or one in the store's own critical section, is part of the act.
     let is_part_of_act = |load: &Step, earlier: &Step| {
         let is_own_load = b.sighting.source.is_some_and(|it| it.straight && it.load.site == load.point.site);
@@ -45,6 +47,9 @@ fn ending_at(trace: &Trace, last: usize) -> Option<Region> {
     let is_in_order = || trace.route.follows(a.point, b.point);
     let link = match (a.access().writes(), b.access().writes()) {
         _ if is_same_place(trace, a, b) || !is_simple(a) || trace.is_lock(b) => return None,
+        _ if is_blind && (a.access().writes() || a.access().operand.length != b.access().operand.length) => {
+            return None;
+        }
         (false, true) if b.origin == Some(first) => Link::Update,
         (false, false) if is_followed_by_store(trace, last) || !is_in_order() => return None,
         (false, _) if a.tested.is_some_and(|(_, time)| time < b.time()) => Link::Check,
@@ -99,7 +104,7 @@ fn is_checked_again(trace: &Trace, region: &Region) -> bool {
         let is_locked = trace.sections.at(step.time()).next().is_some();
         step.time() > a.time()
             && !in_opening(step)
-            && is_tested_in_time(step)
+            && (is_tested_in_time(step) || step.is_swap)
             && !trace.is_lock(step)
             && (step.address() == a.address()
                 || step.access().form == Form::Atomic

@@ -62,6 +62,7 @@ impl Lookahead {
             // Under a lock, other state that is tested on the way has been ruled out as a re-check.
             is_sure: last.last_guess == 0 && (is_split || region.link != Link::Update || last.completes),
             is_compared: last.is_compared,
+            is_tested: last.tested.is_some(),
             is_straight: last.sighting.source.is_some_and(|source| source.straight),
             trusts_pointer: last.is_followed
                 && last.tested.is_none()
@@ -96,6 +97,7 @@ impl Lookahead {
         intrusion: Intrusion,
     ) -> bool {
         let (first, last) = (&trace.steps[region.first], &trace.steps[region.last]);
+        let is_split = trace.sections.apart(first.time(), last.time()).is_some();
         match (region.link, intrusion) {
             (Link::Update | Link::Reread, Intrusion::Wrote(_)) | (Link::Passing, Intrusion::Read(..)) => true,
             (Link::ReadBack, Intrusion::Wrote(value)) => {
@@ -106,7 +108,14 @@ impl Lookahead {
                 let other = self.one_pass(view, snapshot, Known { value, ..known });
                 let mut visits = other.steps.iter().filter(|it| it.address() == first.address());
                 visits.next().is_some_and(|check| {
-                    !visits.any(|it| it.point.site == last.point.site && !find::is_same_place(&other, check, it))
+                    // A check with an act of its own, in its critical section or by a swap, is complete as it is.
+                    let is_own_act = |it: &Step| {
+                        let is_together = other.sections.at(check.time()).any(|section| section.covers(it.time()));
+                        it.is_swap || it.access().writes() && is_together && is_split
+                    };
+                    !visits.any(|it| {
+                        is_own_act(it) || it.point.site == last.point.site && !find::is_same_place(&other, check, it)
+                    })
                 })
             }),
             // The reader must take both variables in one critical section.

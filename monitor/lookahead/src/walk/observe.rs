@@ -78,6 +78,7 @@ impl Walk<'_> {
         let old = origin.map_or(found, |origin| self.trace.steps[origin].loaded);
         let added = touch.stored.map_or(0, |new| new.bits.wrapping_sub(old));
         let step = self.step(loaded, access, bytes, source);
+        step.is_swap = instruction.mnemonic() == Mnemonic::Cmpxchg;
         (step.loaded, step.added) = (found, sign_extend(added, instruction.memory_size().size()));
         (step.index, step.stored, step.origin, step.completes) = (touch.index, stored, origin, completes);
         self.trace.steps.len() - 1

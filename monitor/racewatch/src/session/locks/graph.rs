@@ -236,7 +236,7 @@ impl<'a> Graph<'a> {
             {
                 *tries += 1;
                 let (futex, snapshot) = (holding.futex.address, self.state(waiter).snapshot());
-                if self.lookahead.would_wake(self.view, &snapshot, futex) {
+                if self.lookahead.would_wake(self.view, &snapshot, futex, holding.blocked == Some(Blocked::Condition)) {
                     *tries = WAKERS_TRIED;
                     self.add(
                         blocker,
