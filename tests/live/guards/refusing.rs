@@ -38,6 +38,12 @@ fn a_refusal_gives_its_reason_and_leaves_the_target_untouched() {
     ] {
         refuses(&running, &[hazards.around_lock(), edited(path, value)], reason);
     }
+    let mut race = edited("/kind", json!("data-race"));
+    race["events"] = json!([hazards.event(1, "write", "flag_set"), hazards.event(2, "read", "flag_tested")]);
+    refuses(&running, &[race.clone()], "single loads and stores");
+    race["events"][0] = hazards.event(1, "write", "flag_raised");
+    let plan = running.succeed("add", &["--from", &hazards.report("race.json", &[race]), "--dry-run"]);
+    assert!(plan.contains(&format!("{:#x} to service+", hazards.address("flag_raised"))), "{plan}");
     refuses(&running, &[edited("/verdict", json!("suspected"))], "--finding ID");
 
     // Whatever addresses a report gives, planning ends in a plan or a refusal.

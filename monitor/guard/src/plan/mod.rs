@@ -26,6 +26,8 @@ const TIMEOUT_MS: u32 = 250;
 /// A nesting waits for locks, and going on without the guard may hang for good.
 const NESTING_TIMEOUT_MS: u32 = 1000;
 
+const MAX_BRIDGED: usize = 16;
+
 /// One lock, and what it keeps apart.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Guard {
@@ -120,7 +122,14 @@ struct Draft {
 /// Adds a guard for `group` if it can be patched in beside the others, and returns the patches of all.
 fn admit(group: &[Member], drafts: &mut Vec<Draft>) -> Result<Vec<Patched>, Refusal> {
     let needed = || group.iter().flat_map(|(_, spans)| &spans.needed);
-    let further = || group.iter().flat_map(|(_, spans)| &spans.further);
+    let related = || group.iter().flat_map(|(_, spans)| &spans.further);
+    // Bare loads and stores can hurt only together, so then a function's accesses to the variable make a region.
+    let mut bare: Vec<&Span> = needed().chain(related()).take(MAX_BRIDGED).collect();
+    if group.iter().any(|(finding, _)| finding.kind != Kind::DataRace) || bare.iter().any(|span| span.is_operation()) {
+        bare.clear();
+    }
+    let bridges: Vec<Span> = bare.iter().flat_map(|from| bare.iter().filter_map(|to| from.bridge_to(to))).collect();
+    let further = || bridges.iter().chain(related());
     if needed().chain(further()).all(Span::is_indivisible) {
         return Err(Refusal::Incurable("a race between single loads and stores, which are atomic already"));
     }

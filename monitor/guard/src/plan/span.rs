@@ -10,6 +10,8 @@ use super::stack::Point;
 use crate::code::values::Sum;
 use crate::code::{Function, Node, Nodes, locks};
 
+const BRIDGE_INSTRUCTIONS: usize = 64;
+
 #[derive(Clone)]
 pub struct Span {
     /// The frame of the span's first event, and its callers. Never empty.
@@ -55,6 +57,35 @@ impl Span {
         let touch = access::touch(instruction);
         let is_bulk = self.function().is_call(self.start) || instruction.is_string_instruction();
         self.nodes.len() == 1 && !is_bulk && touch.reads != touch.writes
+    }
+
+    /// Whether it both reads and writes its object, or hands it to a function.
+    pub fn is_operation(&self) -> bool {
+        let function = self.function();
+        let touches = || self.nodes.iter().map(|&node| access::touch(&function.code[node]));
+        function.is_call(self.stack[0].node) || touches().any(|it| it.reads) && touches().any(|it| it.writes)
+    }
+
+    /// From this span to a later one in the same function, if the way is short and waits for no other thread.
+    pub fn bridge_to(&self, later: &Self) -> Option<Self> {
+        let function = self.function();
+        (Rc::ptr_eq(function, later.function()) && function.dominators(later.start).any(|it| it == self.start))
+            .then_some(())?;
+        let way = function.between(self.start, later.start).filter(|way| way.len() <= BRIDGE_INSTRUCTIONS)?;
+        let may_wait = |&node: &Node| {
+            matches!(function.callee(node), Some(Call::Wait | Call::Exchange | Call::Yield))
+                || node != later.start
+                    && function
+                        .after(node, |it| it == self.start || it == later.start)
+                        .any(|it| it == node && it != self.start)
+        };
+        (!way.iter().any(may_wait)).then(|| Self {
+            last: later.last.clone(),
+            nodes: &(&way | &self.nodes) | &later.nodes,
+            shared: self.shared && later.shared,
+            address: self.address.clone().filter(|_| self.address == later.address),
+            ..self.clone()
+        })
     }
 
     /// The spans that take the guard before any lock that is held here. Taken under such a lock, it would form a cycle
