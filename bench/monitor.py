@@ -46,7 +46,7 @@ def alarm(finding: Json, ended: float) -> Alarm:
         located = (frame for frame in event["stack"] if frame["file"])
         stacks[event["thread"]] |= {(Path(frame["file"]).name, frame["line"]) for frame in located}
     confirmed = finding["verdict"] == "confirmed"
-    return Alarm(list(stacks.values()), confirmed, ended if confirmed else finding["first_seen_ms"] / 1000)
+    return Alarm(list(stacks.values()), confirmed, ended if confirmed else finding["first_seen_ms"] / 1000, finding["kind"])
 
 
 def search(program: Program, options: Options, *flags: str) -> Score:

@@ -64,7 +64,7 @@ pub(crate) struct Candidate {
     /// How often traps, and no guess, have shown two threads on the same bytes.
     pub near_misses: u32,
     pub traffic: Traffic,
-    /// The hits of the latest watch by site were several, and all on different bytes.
+    /// The hits of the latest watch by site were several, and on different objects.
     pub is_spread: bool,
     pub tries: u32,
     /// The number of the latest try at which a survey of its bytes saw any access.

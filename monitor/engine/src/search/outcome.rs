@@ -55,10 +55,11 @@ impl Running {
             .count()
     }
 
+    /// A sweep over one array touches many bytes too, but close together.
     fn is_spread(&self) -> bool {
         let addresses: FxHashSet<_> =
-            self.traps.iter().filter_map(|trap| Some(trap.sighting.bytes?.location)).collect();
-        addresses.len() >= 5 && 10 * addresses.len() > 9 * self.traps.len()
+            self.traps.iter().filter_map(|trap| Some(trap.sighting.bytes?.location.offset >> 7)).collect();
+        addresses.len() >= 5 && 5 * addresses.len() > 4 * self.traps.len()
     }
 
     fn hits_of(&self, id: AccessId) -> usize {
@@ -179,7 +180,7 @@ impl Search {
             }
             _ if !was_hit => 0.0,
             // A check fails only for some values, so a meeting that broke nothing says little.
-            _ if candidate.is_region() => 0.04 * (1 + usage.holds) as f32,
+            _ if candidate.is_region() => 0.04 * (1.0 + usage.holds as f32 * parallel as f32),
             Way::FromRareSide if candidate.bytes.is_some_and(|bytes| bytes.global) => 0.2 * usage.holds as f32,
             _ if near_misses > 0 && usage.holds > 0 => expected as f32,
             _ if candidate.is_bare() || candidate.needs_census() => 0.003,

@@ -1,6 +1,7 @@
 //! The engine on made-up observations, with no kernel.
 
 mod ledger;
+mod locks;
 mod search;
 mod triage;
 

@@ -1,8 +1,10 @@
-use racewatch_engine::triage::{Code, Conduct, Declared, Evidence, Side, Story, Validation, Written, rule};
-use racewatch_model::Form;
+use racewatch_engine::triage::{
+    Code, Conduct, Declared, Disorder, Evidence, Ruling, Side, Story, Validation, Written, rule,
+};
 use racewatch_model::report::Action::{self, Read, Write};
 use racewatch_model::report::Kind;
 use racewatch_model::report::Verdict::{self, Benign, Confirmed, Suspected};
+use racewatch_model::{Form, Link, Shape};
 
 const PLAIN: Declared = Declared::Plain { bit_field: false, several: false };
 
@@ -76,7 +78,7 @@ fn the_language_or_the_source_can_rule_an_atomic_out() {
     assert_eq!(verdict(Read, |it| it.sides[0].code = Code::Unsafe), Confirmed);
     let both_unsafe = |it: &mut Evidence| (it.sides[0].code, it.sides[1].code) = (Code::Unsafe, Code::Unsafe);
     assert_eq!([Read, Write].map(|other| verdict(other, both_unsafe)), [Suspected, Confirmed]);
-    for written in [Written::InGo, Written::InRust, Written::InStandardLibrary, Written::AsPlain] {
+    for written in [Written::InGo, Written::InRust, Written::InStandardLibrary, Written::AsPlain, Written::Folded] {
         assert_eq!(verdict(Read, |it| it.sides[0].written = written), Confirmed);
     }
     assert_eq!(verdict(Read, |it| it.sides[1].written = Written::InGo), Suspected);
@@ -123,4 +125,59 @@ fn nothing_that_synchronises_pages_without_a_lost_update() {
         });
         assert_ne!(rule(&evidence).verdict, Confirmed, "{evidence:?}");
     }
+}
+
+fn region(link: Link, change: impl FnOnce(&mut Shape, &mut Evidence)) -> Ruling {
+    let [is_split, is_locked, is_compared, is_tested, is_straight, trusts_pointer] = [false; 6];
+    let mut shape =
+        Shape { link, is_split, is_locked, is_sure: true, is_compared, is_tested, is_straight, trusts_pointer };
+    let mut evidence = evidence(Write, |it| it.sides[0] = side(0x10, Read));
+    change(&mut shape, &mut evidence);
+    rule(&Evidence { story: Story::Region { shape, last: side(0x30, Write) }, ..evidence })
+}
+
+#[test]
+fn a_lost_update_pages_however_its_accesses_are_protected() {
+    let outline = |ruling: Ruling| (ruling.kind, ruling.verdict, ruling.is_race);
+    let lost = (Kind::AtomicityViolation, Confirmed, false);
+    assert_eq!(outline(region(Link::Update, |shape, _| shape.is_split = true)), lost);
+    let atomic = region(Link::Update, |shape, it| (shape.is_straight, it.declared) = (true, Declared::Synchronisation));
+    assert!(outline(atomic) == lost && atomic.fix.contains("fetch_add"));
+    assert_eq!(outline(region(Link::Update, |_, _| {})), (Kind::AtomicityViolation, Confirmed, true));
+    assert_eq!(outline(region(Link::Update, |shape, _| shape.is_straight = true)), (Kind::DataRace, Confirmed, true));
+    assert_eq!(region(Link::Update, |shape, _| (shape.is_split, shape.is_sure) = (true, false)).verdict, Suspected);
+}
+
+#[test]
+fn any_other_region_pages_only_as_a_race() {
+    for link in [Link::Passing, Link::Reread, Link::Companions, Link::ReadBack, Link::Check] {
+        assert_eq!(region(link, |_, _| {}).verdict, Suspected, "{link:?}");
+        assert_eq!(region(link, |_, it| it.races = true).verdict == Confirmed, link != Link::Companions, "{link:?}");
+        let all_signs = |shape: &mut Shape, it: &mut Evidence| {
+            (shape.trusts_pointer, shape.is_locked, it.races, it.sides[0].written) = (true, true, true, Written::Moved);
+        };
+        let split = region(link, |shape, it| (all_signs(shape, it), shape.is_split = true).0);
+        let atomic = region(link, |shape, it| (all_signs(shape, it), it.declared = Declared::Synchronisation).0);
+        assert!(split.verdict != Confirmed && atomic.verdict != Confirmed, "{link:?}");
+    }
+}
+
+#[test]
+fn an_order_violation_keeps_the_verdict_of_its_race_unless_it_adds_proof() {
+    let order =
+        |disorder, declared| rule(&evidence(Read, |it| (it.story, it.declared) = (Story::Order(disorder), declared)));
+    let proved = Disorder::FlagBeforeData { by_atomic: true };
+    assert_eq!(
+        [PLAIN, Declared::Unknown, Declared::Synchronisation].map(|it| order(proved, it).verdict),
+        [Confirmed, Suspected, Benign]
+    );
+    let teardown = order(Disorder::UseAfterTeardown, PLAIN);
+    assert_eq!((teardown.kind, teardown.verdict, teardown.is_race), (Kind::OrderViolation, Suspected, true));
+}
+
+#[test]
+fn a_near_miss_never_pages_and_asks_for_a_witness() {
+    let ruling =
+        rule(&evidence(Write, |it| (it.story, it.sides[0].code, it.conduct[0]) = (Story::NearMiss, Code::Copy, LOSES)));
+    assert_eq!((ruling.verdict, ruling.wants_witness), (Suspected, true));
 }

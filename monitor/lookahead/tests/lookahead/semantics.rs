@@ -45,9 +45,10 @@ fn integer_code_computes_what_the_cpu_does() {
         let expected = program.output();
         assert_eq!(expected.lines().count(), FUNCTIONS);
         for (n, index) in expected.lines().enumerate() {
-            let sightings =
+            let foresight =
                 lookahead.explore(program.view(), &program.entering(&format!("f{n}"), &arguments), Place::Chosen);
-            let found = sightings.iter().find_map(|sighting| sighting.bytes).map(|bytes| bytes.address.0 - table);
+            let found =
+                foresight.sightings.iter().find_map(|sighting| sighting.bytes).map(|bytes| bytes.address.0 - table);
             assert_eq!(found, index.parse().ok(), "{compiler} {level}: {}", source.lines().nth(n + 3).unwrap());
         }
     }
@@ -66,6 +67,6 @@ fn any_state_gives_a_bounded_run() {
         let values =
             [0, 1, u64::MAX, u64::MAX - 7, 1 << 63, rng.u64(..), program.address_of("counter").0, start.stack_start.0];
         snapshot.registers.general = [0; 16].map(|_| rng.choice(values).unwrap());
-        assert!(lookahead.explore(program.view(), &snapshot, Place::Random).len() < 2500);
+        assert!(lookahead.explore(program.view(), &snapshot, Place::Random).sightings.len() < 2500);
     }
 }

@@ -1,0 +1,44 @@
+// Each function makes two accesses to `x`, or to `x` and `y`. Those in the second half are correct.
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#define APART __attribute__((noinline))
+#define LOCKED(statement) pthread_mutex_lock(&lock); statement; pthread_mutex_unlock(&lock)
+
+long x, y, version, sink;
+int claimed, dirty;
+atomic_long counter;
+pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER, outer = PTHREAD_MUTEX_INITIALIZER;
+
+APART long get(void) { LOCKED(long seen = x); return seen; }
+APART void set(long value) { LOCKED(x = value); }
+APART void take(void) { LOCKED(x--); }
+
+void split_update(void) { set(get() + 1); sink = 0; }
+void check_then_act(void) { if (get() > 0) take(); sink = 0; }
+void read_back(long value) { set(value); sink = get(); }
+void read_twice(void) { sink = get(); y = get(); }
+void passing_value(void) { LOCKED(x = 0; rand(); x = 1); sink = 0; }
+void two_halves(long a, long b) { set(a); LOCKED(y = b); sink = 0; }
+void atomic_check_then_act(void) { if (counter > 0) counter--; }
+
+void two_updates(void) { take(); take(); sink = 0; }
+void checks_again(void) { if (get() > 0) { LOCKED(if (x > 0) x--); } sink = 0; }
+void checks_version(void) { LOCKED(long seen = x; long at = version); LOCKED(if (version == at) x = seen + 1); sink = 0; }
+void checks_mark(void) { LOCKED(long seen = x; dirty = 0); LOCKED(if (!dirty) x = seen + 1); sink = 0; }
+void claims_first(void) {
+    LOCKED(int mine = !claimed; if (mine) claimed = 1; long seen = x);
+    if (mine) { LOCKED(x = seen + 1; claimed = 0); }
+    sink = 0;
+}
+void swaps(void) { long seen = counter; while (!atomic_compare_exchange_weak(&counter, &seen, seen + 1)) continue; }
+void two_counters(void) { take(); LOCKED(y += 5); sink = 0; }
+void under_outer_lock(void) { pthread_mutex_lock(&outer); set(get() + 1); pthread_mutex_unlock(&outer); sink = 0; }
+
+void nests(void) { pthread_mutex_lock(&outer); LOCKED(x++); pthread_mutex_unlock(&outer); sink = 0; }
+void tries(void) { pthread_mutex_lock(&outer); if (!pthread_mutex_trylock(&lock)) pthread_mutex_unlock(&lock); pthread_mutex_unlock(&outer); sink = 0; }
+void leaves(void) { LOCKED(x++); pthread_mutex_unlock(&outer); sink = 0; }
+void stores_zero(void) { counter = 0; sink = 0; }
+
+int main(void) {}

@@ -1,0 +1,99 @@
+//! Regions and locks, as both compilers make them.
+
+use std::sync::LazyLock;
+
+use racewatch_lookahead::{Intrusion, Known, Lookahead, Place};
+use racewatch_model::{Link, Shape};
+
+use crate::support::Program;
+
+static PROGRAMS: LazyLock<[Program; 2]> =
+    LazyLock::new(|| ["gcc", "clang"].map(|compiler| Program::build(compiler, "-O2", include_str!("regions.c"))));
+
+fn links(program: &Program, function: &str) -> Vec<Link> {
+    let (mut lookahead, snapshot) = (Lookahead::new(5), program.entering(function, &[7, 8]));
+    let sightings = (0..200).flat_map(|_| lookahead.explore(program.view(), &snapshot, Place::Chosen).sightings);
+    let mut links: Vec<_> = sightings.filter_map(|sighting| sighting.access.entry()).collect();
+    links.sort_unstable();
+    links.dedup();
+    links
+}
+
+/// What becomes of `function` if `x` is `before` as it starts, and another thread stores `after`.
+fn breach(program: &Program, function: &str, before: u64, after: u64) -> Option<Shape> {
+    let known = Known { address: program.address_of("x"), size: 8, value: before };
+    let snapshot = program.entering(function, &[7, 8]);
+    Lookahead::new(1).breach(program.view(), &snapshot, known, Intrusion::Wrote(after)).map(|breach| breach.shape)
+}
+
+#[test]
+fn each_kind_of_region_gets_an_entry() {
+    let expected = [
+        ("split_update", Link::Update),
+        ("check_then_act", Link::Check),
+        ("atomic_check_then_act", Link::Check),
+        ("read_back", Link::ReadBack),
+        ("read_twice", Link::Reread),
+        ("passing_value", Link::Passing),
+        ("two_halves", Link::Companions),
+    ];
+    for program in PROGRAMS.iter() {
+        for (function, link) in expected {
+            assert_eq!(links(program, function), [link], "{function}");
+        }
+    }
+}
+
+#[test]
+fn a_thread_that_would_notice_has_no_region() {
+    for program in PROGRAMS.iter() {
+        for function in
+            ["two_updates", "checks_again", "checks_version", "checks_mark", "claims_first", "swaps", "two_counters"]
+        {
+            assert_eq!(breach(program, function, 1, 0), None, "{function}");
+            assert!(!links(program, function).contains(&Link::Update), "{function}");
+        }
+    }
+}
+
+#[test]
+fn a_split_update_is_broken_by_any_write_but_a_check_only_by_one_that_falsifies_it() {
+    for program in PROGRAMS.iter() {
+        let update = breach(program, "split_update", 3, 4).unwrap();
+        assert_eq!((update.link, update.is_split, update.is_sure), (Link::Update, true, true));
+        assert_eq!(breach(program, "check_then_act", 1, 0).map(|shape| shape.link), Some(Link::Check));
+        assert_eq!(breach(program, "check_then_act", 2, 1), None);
+        assert_eq!(breach(program, "check_then_act", 0, 1), None);
+        assert_eq!(breach(program, "read_back", 1, 2).map(|shape| shape.link), Some(Link::ReadBack));
+        assert_eq!(breach(program, "read_back", 1, 7), None);
+    }
+}
+
+/// Another thread that comes by while this one has yet to take the outer lock is not known to be let in afterwards.
+#[test]
+fn a_hold_outside_a_lock_that_spans_the_region_proves_nothing() {
+    PROGRAMS.iter().for_each(|program| assert_eq!(breach(program, "under_outer_lock", 3, 4), None));
+}
+
+#[test]
+fn only_a_lock_that_blocks_makes_a_nesting() {
+    for program in PROGRAMS.iter() {
+        let nestings = |function| Lookahead::new(1).nestings(program.view(), &program.entering(function, &[]));
+        let locks: Vec<_> = nestings("nests").iter().map(|nesting| nesting.locks.map(|lock| lock.address)).collect();
+        assert_eq!(locks, [["outer", "lock"].map(|name| program.address_of(name))]);
+        assert_eq!(nestings("tries"), []);
+    }
+}
+
+#[test]
+fn a_thread_holds_what_it_will_release_without_taking_it() {
+    for program in PROGRAMS.iter() {
+        let held = |function| {
+            let held = Lookahead::new(1).held(program.view(), &program.entering(function, &[]));
+            held.iter().map(|holding| (holding.lock, holding.is_sure)).collect::<Vec<_>>()
+        };
+        assert_eq!(held("leaves"), [(program.address_of("outer"), true)]);
+        assert_eq!(held("nests"), []);
+        assert_eq!(held("stores_zero"), []);
+    }
+}
