@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use racewatch_model::{Addr, Location, Lockset};
+use racewatch_model::{Addr, Location, Lock, Lockset};
 use smallvec::SmallVec;
 
 use crate::route::Point;
@@ -50,6 +50,10 @@ pub(crate) struct Section {
 impl Section {
     pub fn times(&self) -> RangeInclusive<u32> {
         self.acquired.map_or(0, |acquired| acquired.point.time + 1)..=self.end
+    }
+
+    pub fn as_lock(&self) -> Lock {
+        Lock { address: self.lock.address, location: self.lock.location, shared: self.shared }
     }
 
     pub fn covers(&self, time: u32) -> bool {

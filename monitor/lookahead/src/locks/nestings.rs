@@ -1,7 +1,7 @@
 //! Locks that a thread takes while it holds another.
 
 use iced_x86::FlowControl;
-use racewatch_model::{FileAddr, Lock, NestedLocks, Nesting, Site, Snapshot};
+use racewatch_model::{FileAddr, NestedLocks, Nesting, Site, Snapshot};
 
 use crate::memory::is_fresh;
 use crate::sections::{Acquisition, Section, Taking};
@@ -71,11 +71,6 @@ impl Lookahead {
             |trace: &Trace| trace.sections.all.first().is_some_and(|it| it.acquired.and(it.released).is_some());
         let trace = self.walk_from(view, snapshot, 0, Manner::Following).run_until(FOLLOWED_STEPS, is_done);
         let first = trace.sections.all.iter().find_map(|section| section.acquired).map(|it| it.point.time);
-        let lock = |section: &Section| Lock {
-            address: section.lock.address,
-            location: section.lock.location,
-            shared: section.shared,
-        };
         let mut callers = None;
         let real = pairs(view, &trace).filter(|((outer, began), (inner, acquisition))| {
             first == Some(began.point.time) && outer.lock.is_sure && inner.lock.is_sure && acquisition.odds >= LIKELY
@@ -85,9 +80,14 @@ impl Lookahead {
             Nesting {
                 thread: snapshot.thread,
                 thread_name: snapshot.name.clone(),
-                locks: [lock(outer), lock(inner)],
+                locks: [outer.as_lock(), inner.as_lock()],
                 stacks: [first, second].map(|it| trace.route.stack(it.point, callers)),
-                gates: trace.sections.at(second.point.time).filter(|it| it.lock != outer.lock).map(lock).collect(),
+                gates: trace
+                    .sections
+                    .at(second.point.time)
+                    .filter(|it| it.lock != outer.lock)
+                    .map(Section::as_lock)
+                    .collect(),
             }
         })
         .collect()

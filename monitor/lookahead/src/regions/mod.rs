@@ -6,9 +6,10 @@
 mod entry;
 mod find;
 
-use racewatch_model::{Access, Addr, Link, Shape, Sighting, Site, Snapshot};
+use racewatch_model::{Access, Addr, Link, Lock, Shape, Sighting, Site, Snapshot};
 
 use self::find::Region;
+use crate::sections::Section;
 use crate::trace::{Step, Trace};
 use crate::value::mask;
 use crate::walk::{Manner, Walk};
@@ -21,9 +22,18 @@ const TRIES: usize = 3;
 #[derive(Clone, Debug)]
 pub struct Breach {
     pub shape: Shape,
-    /// Each with its stack, innermost first.
-    pub first: (Access, Vec<Site>),
-    pub last: (Access, Vec<Site>),
+    pub first: Visit,
+    pub last: Visit,
+}
+
+/// An access that a thread is about to make.
+#[derive(Clone, Debug)]
+pub struct Visit {
+    pub access: Access,
+    /// Innermost first.
+    pub stack: Vec<Site>,
+    /// The locks that the thread will have taken by then.
+    pub locks: Vec<Lock>,
 }
 
 /// What another thread did while this one was held.
@@ -69,7 +79,11 @@ impl Lookahead {
                 && is_pointer(known.value)
                 && (region.link == Link::ReadBack || matches!(intrusion, Intrusion::Wrote(0))),
         };
-        let visit = |step: &Step| (*step.access(), trace.route.stack(step.point, &callers));
+        let visit = |step: &Step| Visit {
+            access: *step.access(),
+            stack: trace.route.stack(step.point, &callers),
+            locks: trace.sections.at(step.time()).filter(|it| it.acquired.is_some()).map(Section::as_lock).collect(),
+        };
         Some(Breach { shape, first: visit(first), last: visit(last) })
     }
 

@@ -1,9 +1,11 @@
 //! Asks of a collision whether it would have broken a region of the thread that was held.
 
 use racewatch_lookahead::Intrusion;
+use racewatch_model::Lock;
 
 use super::Session;
-use super::collision::{Arrival, Meeting};
+use super::collision::{Arrival, Caught, Meeting};
+use super::locks::{NamedLock, kind_of};
 
 impl Session {
     /// The held thread stood before the region and the other came by unhindered. Had the first gone a few instructions
@@ -15,7 +17,14 @@ impl Session {
         };
         let view = self.targets.get(held.hit.thread.pid)?.view();
         let breach = self.lookahead.breach(view, held.hit.snapshot.as_ref()?, held.known?, intrusion)?;
-        let [first, last] = [breach.first, breach.last].map(|(access, stack)| self.caught(held, access, stack));
+        let [first, last] = [breach.first, breach.last].map(|visit| {
+            let name =
+                |lock: &Lock| NamedLock::new(&self.catalogue, view.space, lock.address, kind_of(lock.shared), None);
+            Some(Caught {
+                holding: visit.locks.iter().map(name).collect(),
+                ..self.caught(held, visit.access, visit.stack)?
+            })
+        });
         let collision = self.collision(meeting, [first?, self.catch(other)?], Some((breach.shape, last?)))?;
         self.enter(collision, meeting, [held, other]);
         Some(())

@@ -150,7 +150,12 @@ impl Session {
     fn look_around(&mut self, collision: &mut Collision, arrivals: [&Arrival; 2]) {
         for (side, [ours, theirs]) in collision.sides.iter_mut().zip([arrivals, [arrivals[1], arrivals[0]]]) {
             side.validation = self.validation(ours, theirs);
-            side.holding = ours.hit.snapshot.as_ref().map(|snapshot| self.locks_held(snapshot)).unwrap_or_default();
+            let held = ours.hit.snapshot.as_ref().map(|snapshot| self.locks_held(snapshot)).unwrap_or_default();
+            // The locks that are held on the way into a region are those that span it.
+            if let Some((_, last)) = collision.region.as_mut().filter(|(_, last)| last.thread == side.thread) {
+                last.holding.extend(held.iter().cloned());
+            }
+            side.holding.extend(held);
         }
         if let Some((disorder, flag)) = collision.region.is_none().then(|| self.disorder(arrivals)).flatten() {
             collision.disorder = Some(disorder);

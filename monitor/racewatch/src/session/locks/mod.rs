@@ -61,7 +61,7 @@ impl Holders {
     }
 }
 
-fn kind_of(shared: bool) -> ObjectKind {
+pub fn kind_of(shared: bool) -> ObjectKind {
     if shared { ObjectKind::ReadLock } else { ObjectKind::Mutex }
 }
 
