@@ -20,17 +20,20 @@ def racewatch(options: Options) -> list[str | Path]:
     return [CHECKOUT / "deploy/as-root.sh", options.binary.resolve()]
 
 
-def write_report(options: Options, binary: Path, load: str, store: str) -> Path:
-    """A report of a lost update, between the instructions at these hexadecimal addresses."""
+def write_report(options: Options, binary: Path, updates: list[tuple[str, str]]) -> Path:
+    """A report of a lost update between each load and store, which are given by their hexadecimal addresses."""
     build_id = output(["readelf", "-n", binary]).partition("Build ID: ")[2].split()[0]
 
     def event(thread: int, action: str, address: str) -> object:
         frame = {"module": str(binary), "build_id": build_id, "address": f"0x{address}"}
         return {"thread": thread, "action": action, "size": 8, "stack": [frame]}
 
-    events = [event(1, "read", load), event(2, "write", store), event(1, "write", store)]
-    finding = {"id": "lost-update", "kind": "atomicity-violation", "verdict": "confirmed", "events": events}
-    findings = [{**finding, "reason": "", "count": 1, "first_seen_ms": 0}]
+    def finding(load: str, store: str) -> object:
+        events = [event(1, "read", load), event(2, "write", store), event(1, "write", store)]
+        evidence: dict[str, object] = {"reason": "", "count": 1, "first_seen_ms": 0, "events": events}
+        return {"id": load, "kind": "atomicity-violation", "verdict": "confirmed", **evidence}
+
+    findings = [finding(load, store) for load, store in updates]
     path = options.scratch / f"{binary.name}.json"
     path.write_text(json.dumps({"schema": 1, "coverage": {}, "findings": findings}))
     return path
@@ -46,7 +49,7 @@ def deposits(options: Options) -> None:
     plain, fixed = build_load("deposits", options.scratch), options.scratch / "fixed"
     output(["gcc", "-O2", "-pthread", "-DFIXED", CHECKOUT / "bench/loads/deposits.c", "-o", fixed])
     labels = {line.split()[-1]: line.split()[0] for line in output(["nm", plain]).splitlines()}
-    report = write_report(options, plain, labels["first"], labels["last"])
+    report = write_report(options, plain, [(labels["first"], labels["last"])])
     guarded = [*racewatch(options), "run", "--budget", "0%", "--output", "/dev/null", "--guard", report, "--", plain]
     programs: list[Command] = [[plain], [fixed], guarded]
     seconds = str(options.slice_seconds)
@@ -79,13 +82,14 @@ def requests_served(port: int) -> int:
 
 
 def memcached(options: Options) -> None:
-    """Guards the counter of bytes written, which is updated after the `sendmsg` of every reply."""
+    """Guards the counter of bytes written, wherever it is updated. Its offset shows after the `sendmsg` for UDP."""
     binary, port = Path("/usr/bin/memcached"), free_port()
     code = output(["objdump", "-d", "--no-show-raw-insn", binary])
-    update = re.search(r"call[^\n]*<sendmsg@plt>.*?\n *(\w+):\tadd +%\w+,\w+\(%\w+\)\n", code, re.DOTALL)
-    if not update:
+    offset = re.search(r"call[^\n]*<sendmsg@plt>.*?\tadd +%r\w+,(\w+)\(%\w+\)\n", code, re.DOTALL)
+    if not offset:
         raise Failure(f"{binary} has no update of a counter after `sendmsg`")
-    report = write_report(options, binary, update[1], update[1])
+    updates = re.findall(rf"(\w+):\tadd +%r\w+,{offset[1]}\(%\w+\)\n", code)
+    report = write_report(options, binary, [(update, update) for update in updates])
     client = build_load("memcached_client", options.scratch)
     with background([binary, "-l", LOOPBACK, "-p", str(port), "-t", "4", "-u", "nobody"]) as server:
         await_listener(port)
@@ -102,7 +106,7 @@ def memcached(options: Options) -> None:
         def guarded() -> int:
             guard("add", "--from", report)
             served = plain()
-            passes.append(json.loads(guard("list", "--format", "json"))[0]["passes"])
+            passes.extend(status["passes"] for status in json.loads(guard("list", "--format", "json")))
             guard("lift")
             return served
 
