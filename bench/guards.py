@@ -30,8 +30,8 @@ def write_report(options: Options, binary: Path, updates: list[tuple[str, str]])
 
     def finding(load: str, store: str) -> object:
         events = [event(1, "read", load), event(2, "write", store), event(1, "write", store)]
-        evidence: dict[str, object] = {"reason": "", "count": 1, "first_seen_ms": 0, "events": events}
-        return {"id": load, "kind": "atomicity-violation", "verdict": "confirmed", **evidence}
+        evidence = {"reason": "", "count": 1, "first_seen_ms": 0}
+        return dict(evidence, id=load, kind="atomicity-violation", verdict="confirmed", events=events)
 
     findings = [finding(load, store) for load, store in updates]
     path = options.scratch / f"{binary.name}.json"
