@@ -68,6 +68,10 @@ pub(crate) fn draft(candidate: &Candidate, sites: &Sites) -> Option<Draft> {
         Subject::Pair(..) => pair(candidate, candidate.sides(sites)?, sites),
         // A word that changes but is not written within moments is written seldom.
         Subject::Word(_) => Some(survey(data(candidate.bytes?, true), 1, escalated(4 * candidate.silences))),
+        Subject::Guarded(_) => {
+            let aim = data(candidate.bytes?, candidate.tries.is_multiple_of(2));
+            Some(Draft { needs: Needs::Everyone, ..survey(aim, 24, escalated(candidate.silences)) })
+        }
         Subject::Scout(site) => Some(survey(Aim::Scout(site), 1, escalated(candidate.silences + 1))),
         Subject::Nesting(site) => {
             let looks = (2 << candidate.tries.min(3)).min(NESTINGS);

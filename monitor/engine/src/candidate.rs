@@ -24,6 +24,8 @@ pub(crate) enum Subject {
     Pair(AccessId, AccessId),
     /// A global that changes though no known site writes it.
     Word(Location),
+    /// A guarded variable, which may have accesses that the guard does not know.
+    Guarded(Location),
     /// A function that has not been seen to run.
     Scout(Site),
     /// A place from which a thread may go on to nest two locks.
@@ -154,6 +156,7 @@ impl Candidate {
             (_, Some(sides)) => self.odds(sides),
             (Subject::Word(_), _) if self.is_bare() => 150.0,
             (Subject::Word(_), _) => 12.0,
+            (Subject::Guarded(_), _) => 2000.0,
             (Subject::Nesting(_), _) if self.is_bare() => 120.0,
             (Subject::Nesting(_), _) => 6.0,
             _ => 1.0,
@@ -234,7 +237,7 @@ impl std::fmt::Display for Subject {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Pair((a, does_a), (b, does_b)) => write!(f, "{does_a:?} {a} x {does_b:?} {b}"),
-            Self::Word(location) => write!(f, "word {:#x}", location.offset),
+            Self::Word(location) | Self::Guarded(location) => write!(f, "word {:#x}", location.offset),
             Self::Scout(entry) => write!(f, "function {entry}"),
             Self::Nesting(at) => write!(f, "nesting {at}"),
         }

@@ -158,8 +158,13 @@ impl Sites {
         self.touches_of(location).any(|site| site.access.form == Form::Atomic)
     }
 
+    /// The sites that touch the byte and are likely to run.
+    pub fn visitors(&self, location: Location) -> impl Iterator<Item = &SiteInfo> {
+        self.touches_of(location).filter(|site| site.odds > 0.5)
+    }
+
     pub fn has_live_writer(&self, location: Location) -> bool {
-        self.touches_of(location).any(|site| site.access.writes() && site.odds > 0.5)
+        self.visitors(location).any(|site| site.access.writes())
     }
 
     pub fn unlocked_readers(&self, location: Location) -> u32 {

@@ -7,6 +7,7 @@
 mod evidence;
 mod focus;
 mod outcome;
+mod patrol;
 mod progress;
 mod schedule;
 

@@ -171,6 +171,7 @@ impl Search {
                     0.04
                 }
             }
+            _ if matches!(candidate.subject, Subject::Guarded(_)) => 1.0,
             _ if !is_pair => {
                 if was_hit {
                     10.0

@@ -8,7 +8,7 @@ use crate::route::is_inside_call;
 use crate::sections::Section;
 use crate::trace::Trace;
 use crate::walk::{Manner, Walk};
-use crate::{Lookahead, View, access, stack};
+use crate::{FOLLOWED_STEPS, Lookahead, View, access, stack};
 
 const MAX_FRAMES: usize = 32;
 const STEPS_OF_A_FRAME: u32 = 900;
@@ -118,9 +118,9 @@ impl Lookahead {
     }
 
     /// Each frame's earlier calls are tried with the registers that the frame has now. If none is sure to take `lock`,
-    /// the nearest one whose lock cannot be worked out stands in.
+    /// the nearest one whose lock cannot be worked out stands in, if it leads on to the same release.
     pub(super) fn before_acquisition(&mut self, view: View, snapshot: &Snapshot, lock: Addr) -> Option<Start> {
-        let mut stand_in = None;
+        let mut stand_ins: Vec<Start> = Vec::new();
         let callers = stack::callers(view, snapshot).into_iter().take(MAX_FRAMES).enumerate();
         for (index, (loaded, at)) in callers.filter(|(_, (loaded, _))| !loaded.module.is_runtime) {
             let at = loaded.site(at).address;
@@ -129,12 +129,20 @@ impl Lookahead {
                 let trace = self.rerun(view, snapshot, start, Manner::Following, STEPS_TO_A_LOCK);
                 match trace.sections.all.first().filter(|it| stays_held(&trace, it, block)) {
                     Some(first) if first.lock.address == lock => return Some(Start { is_sure: true, ..start }),
-                    Some(first) if !first.lock.is_sure => stand_in = stand_in.or(Some(start)),
+                    Some(first) if !first.lock.is_sure => stand_ins.push(start),
                     _ => {}
                 }
             }
         }
-        stand_in
+        stand_ins.sort_by_key(|start| std::cmp::Reverse(start.frame));
+        stand_ins.into_iter().find(|&start| {
+            let onwards = self.walk_from(view, snapshot, start.frame, Manner::Following).run(STEPS_OF_A_FRAME);
+            let mut held = onwards.sections.all.iter().filter(|it| it.lock.address == lock && it.acquired.is_none());
+            let Some(release) = held.next_back().and_then(|section| section.released) else { return false };
+            let again = self.rerun(view, snapshot, start, Manner::Following, FOLLOWED_STEPS);
+            let ends_there = |section: &Section| section.released.is_some_and(|point| point.site == release.site);
+            again.sections.all.iter().any(ends_there)
+        })
     }
 }
 

@@ -15,6 +15,7 @@ mod lessons;
 mod locks;
 mod meter;
 mod near_miss;
+mod patrol;
 mod roles;
 mod signals;
 mod source;

@@ -1,4 +1,4 @@
-//! What a futex belongs to. This is the one place that knows how the C library and Rust lay out their locks.
+//! What a futex belongs to. This is the one place that knows how glibc and Rust lay out their locks.
 
 use racewatch_lookahead::{View, access, stack};
 use racewatch_model::report::ObjectKind;
@@ -12,8 +12,6 @@ const MAX_TID: u32 = 1 << 22;
 /// Bits of the state of Rust's `RwLock`.
 const READERS_WAITING: u32 = 1 << 30;
 const WRITERS_WAITING: u32 = 1 << 31;
-/// What a waiter expects in a contended mutex of musl's.
-const MUSL_CONTENDED: u32 = 0x8000_0010;
 /// How many frames from the system call the blocking function is looked for.
 const LIBRARY_FRAMES: usize = 6;
 
@@ -90,9 +88,6 @@ impl Blocked {
             Operation::Wait if (is_named || is_unnamed) && expected == 2 && is_mutex(view, address) => {
                 mutex(address, 8)
             }
-            Operation::Wait if is_named && expected == MUSL_CONTENDED => {
-                Self::Ownerless { lock: offset(address, -4), kind: ObjectKind::Mutex }
-            }
             Operation::Wait if is(&["pthread_mutex_lock"]) && expected & !OWNER_BITS != 0 => mutex(address, 0),
             // The kernel has refused a priority-inheriting lock that would deadlock, and glibc sleeps for good instead.
             Operation::WaitBitset if is(&["pthread_mutex_lock"]) => {
@@ -116,13 +111,13 @@ impl Blocked {
                 Self::Ownerless { lock: address, kind: ObjectKind::ReadLock }
             }
             _ if expected == 2 => Self::Ownerless { lock: address, kind: ObjectKind::Mutex },
-            Operation::Wait if expected == 1 && loaded_rust(view) => Self::Parked,
+            Operation::Wait if expected == 1 && has_rust(view) => Self::Parked,
             _ => Self::Other,
         }
     }
 }
 
-fn loaded_rust(view: View) -> bool {
+fn has_rust(view: View) -> bool {
     view.space.modules().iter().any(|loaded| loaded.module.is_rust)
 }
 

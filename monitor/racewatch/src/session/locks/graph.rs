@@ -140,8 +140,8 @@ impl<'a> Graph<'a> {
         }
     }
 
-    fn releasers(&mut self, lock: Addr) -> Vec<(Tid, Holding)> {
-        let releasers = self.releasers.get_or_insert_with(|| {
+    fn ask_who_releases(&mut self) -> &FxHashMap<Addr, Vec<(Tid, Holding)>> {
+        self.releasers.get_or_insert_with(|| {
             let mut releasers: FxHashMap<_, Vec<_>> = FxHashMap::default();
             // Idle threads may be thousands, and matter only once a wait for a lock has been long.
             let is_stuck = |it: &Sleep| {
@@ -174,19 +174,20 @@ impl<'a> Graph<'a> {
                 held.iter().for_each(|holding| releasers.entry(holding.lock).or_default().push((tid, *holding)));
             }
             releasers
-        });
-        releasers.get(&lock).cloned().unwrap_or_default()
+        })
     }
 
     /// The one among the locks that the thread is going to release whose address lies next to its futex.
     fn parked_on(&mut self, tid: Tid) -> Option<Addr> {
-        self.releasers(Addr(0));
+        self.ask_who_releases();
         let sleep = &self.sleepers.all[&tid];
         let record =
             (-PARKING_RECORD..=PARKING_RECORD).step_by(8).map(|by| offset(Addr(sleep.futex.address.0 & !7), by));
         let pointer =
             |at| Some(Addr(u64::from(word(self.view, at)?) | u64::from(word(self.view, offset(at, 4))?) << 32));
-        record.filter_map(pointer).find(|&lock| sleep.held.iter().flatten().any(|holding| holding.lock == lock))
+        // A writer that waits for the readers to leave adds one to the address.
+        let mut locks = record.filter_map(pointer).flat_map(|key| [key, offset(key, -1)]);
+        locks.find(|&lock| sleep.held.iter().flatten().any(|holding| holding.lock == lock))
     }
 
     /// `is_read_held`: the lock is known to have no writer. `writer` is a thread that waits to be one.
@@ -198,7 +199,7 @@ impl<'a> Graph<'a> {
         is_read_held: bool,
         writer: Option<Tid>,
     ) {
-        let mut holders = self.releasers(lock);
+        let mut holders = self.ask_who_releases().get(&lock).cloned().unwrap_or_default();
         holders.retain(|&(tid, holding)| {
             let is_parked = self.sleepers.all[&tid].blocked == Some(Blocked::Parked);
             holding.releases > 1 || !is_parked || self.parked_on(tid) != Some(lock)
