@@ -1,11 +1,19 @@
 //! Reports for people and for programs, and the ThreadSanitizer files that users already have.
 //!
-//! Everything here is pure: text goes in and text comes out.
+//! Text goes in and text comes out: nothing here opens a file.
 
+pub mod html;
 pub mod json;
+pub mod sarif;
 pub mod suppressions;
 pub mod text;
 pub mod tsan;
+mod wording;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
+
+/// What is percent-encoded in the path or the fragment of a URI.
+const URI_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
 
 /// Some editors start a file with a byte-order mark.
 fn without_bom(text: &str) -> &str {

@@ -1,41 +1,22 @@
-//! One event in words: who did what, to which object, and with which locks held.
+//! The lines that show one event.
 
-use racewatch_model::report::{Action, Event, Finding, Frame, Object, ObjectKind};
+use racewatch_model::report::{Event, Frame};
 
-use super::words::{counted, printable};
 use super::{FAINT, STRONG, Style, stack};
+use crate::wording::event::Names;
+use crate::wording::stack::own_frame;
 
 /// Describes the events of one finding.
 #[derive(Clone, Copy)]
 pub(super) struct Teller {
     pub style: Style,
-    several_processes: bool,
+    pub names: Names,
 }
 
 impl Teller {
-    pub fn new(finding: &Finding, style: Style) -> Self {
-        let processes: Vec<_> = finding.events.iter().chain(&finding.related).filter_map(|each| each.process).collect();
-        Self { style, several_processes: processes.windows(2).any(|pair| pair[0] != pair[1]) }
-    }
-
-    /// `thread 4711 "till"`
-    pub fn thread(self, event: &Event) -> String {
-        words([
-            Some(format!("thread {}", event.thread)),
-            event.thread_name.as_deref().map(|name| format!("\"{}\"", printable(name))),
-            event.process.filter(|_| self.several_processes).map(|process| format!("of process {process}")),
-        ])
-    }
-
-    /// `write of 8 bytes by thread 4711 "till", holding mutex stock.lock`
-    pub fn sentence(self, event: &Event) -> String {
-        let holding = objects(&event.holding).map(|locks| format!(", holding {locks}"));
-        format!("{} by {}{}", deed(event), self.thread(event), holding.unwrap_or_default())
-    }
-
     /// `text`, and the place of `event`, on one line.
     pub fn located(self, text: &str, event: &Event) -> String {
-        match stack::own_frame(&event.stack) {
+        match own_frame(&event.stack) {
             Some(frame) => format!("{text}: {}", stack::call(frame, self.style)),
             None => text.to_owned(),
         }
@@ -52,47 +33,4 @@ impl Teller {
     pub fn aside(self, text: &str) -> String {
         format!("    {}", self.style.paint(FAINT, text))
     }
-}
-
-/// `read of 1 byte via memcpy`, `wait for condition flushed`
-pub(super) fn deed(event: &Event) -> String {
-    let (action, preposition) = match event.action {
-        Action::Read => ("read", "of"),
-        Action::Write => ("write", "of"),
-        Action::Acquire => ("acquisition", "of"),
-        Action::Wait => ("wait", "for"),
-        Action::Signal => ("signal", "on"),
-    };
-    let subject = event.object.as_ref().map(object).or(event.size.map(|size| counted(size, "byte", "bytes")));
-    words([
-        Some(action.to_owned()),
-        subject.map(|subject| format!("{preposition} {subject}")),
-        event.via.as_deref().map(|function| format!("via {}", printable(function))),
-    ])
-}
-
-pub(super) fn object(object: &Object) -> String {
-    let name = printable(&object.name);
-    let (noun, mode) = match object.kind {
-        ObjectKind::Mutex => ("mutex", ""),
-        ObjectKind::ReadLock => ("rwlock", " (to read)"),
-        ObjectKind::WriteLock => ("rwlock", " (to write)"),
-        ObjectKind::Condition => ("condition", ""),
-        ObjectKind::Thread => ("thread", ""),
-    };
-    // What has no symbol may be named by its kind already: `thread 4712`, `mutex 2`.
-    if name.split(' ').take(2).any(|word| word == noun) && name != noun {
-        name + mode
-    } else {
-        format!("{noun} {name}{mode}")
-    }
-}
-
-/// None for no objects: that no lock is known does not mean that none was held.
-pub(super) fn objects<'a>(objects: impl IntoIterator<Item = &'a Object>) -> Option<String> {
-    objects.into_iter().map(object).reduce(|list, next| format!("{list} and {next}"))
-}
-
-fn words(words: [Option<String>; 3]) -> String {
-    words.into_iter().flatten().collect::<Vec<_>>().join(" ")
 }

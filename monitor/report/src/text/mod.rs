@@ -1,6 +1,4 @@
 //! The report for a terminal or a log.
-//!
-//! Every string in a report may come from a target, so each passes through [`printable`] on its way out.
 
 mod cycle;
 mod event;
@@ -8,7 +6,6 @@ mod finding;
 mod stack;
 mod summary;
 mod timeline;
-mod words;
 
 use std::fmt::Display;
 
@@ -17,7 +14,9 @@ use racewatch_model::report::{Coverage, Report, Verdict};
 
 pub use finding::finding;
 pub use summary::summary;
-pub use words::printable;
+
+use crate::wording::words;
+pub use crate::wording::words::printable;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Style {
@@ -34,14 +33,6 @@ const WARNING: anstyle::Style = AnsiColor::Yellow.on_default().bold();
 impl Style {
     fn paint(self, look: anstyle::Style, text: impl Display) -> String {
         if self.colour { format!("{look}{text}{look:#}") } else { text.to_string() }
-    }
-}
-
-fn verdict_name(verdict: Verdict) -> &'static str {
-    match verdict {
-        Verdict::Confirmed => "confirmed",
-        Verdict::Suspected => "suspected",
-        Verdict::Benign => "benign",
     }
 }
 

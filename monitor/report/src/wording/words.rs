@@ -1,5 +1,10 @@
 //! Names, numbers and times as a reader wants them.
 
+use std::time::{Duration, UNIX_EPOCH};
+
+/// The end of the year 9999, after which RFC 3339 has no dates.
+const LAST_SECOND: u64 = 253_402_300_799;
+
 /// Escapes whatever could drive a terminal, forge a line, or hide or reorder the text around it.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
@@ -17,18 +22,26 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
+/// At most `width` characters of `text`, and dots if there were more.
+pub fn clipped(text: &str, width: usize) -> String {
+    match text.char_indices().nth(width) {
+        Some((end, _)) => printable(&text[..end]) + "...",
+        None => printable(text),
+    }
+}
+
 /// `1,840`
-pub(super) fn number(value: u64) -> String {
+pub fn number(value: u64) -> String {
     if value < 1000 { value.to_string() } else { format!("{},{:03}", number(value / 1000), value % 1000) }
 }
 
 /// `1 watch`, `1,840 watches`
-pub(super) fn counted(value: u64, one: &str, many: &str) -> String {
+pub fn counted(value: u64, one: &str, many: &str) -> String {
     format!("{} {}", number(value), if value == 1 { one } else { many })
 }
 
 /// `0.4 ms`, `840 ms`, `12.5 s`, `3 min 20 s`
-pub(super) fn time(ms: f64) -> String {
+pub fn time(ms: f64) -> String {
     match ms {
         ..9.95 if ms.fract() != 0.0 => format!("{ms:.1} ms"),
         ..999.5 => format!("{ms:.0} ms"),
@@ -38,12 +51,28 @@ pub(super) fn time(ms: f64) -> String {
 }
 
 /// `12 s`, `3 min 20 s`, `26 h 5 min`
-pub(super) fn clock(seconds: u64) -> String {
+pub fn clock(seconds: u64) -> String {
     match seconds {
         ..60 => format!("{seconds} s"),
         60..3600 => format!("{} min {} s", seconds / 60, seconds % 60),
         _ => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
     }
+}
+
+/// `2023-11-14T22:13:20Z`
+pub fn timestamp(unix_seconds: u64) -> String {
+    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(unix_seconds.min(LAST_SECOND))).to_string()
+}
+
+/// `2023-11-14 22:13 UTC`
+pub fn date(unix_seconds: u64) -> String {
+    let timestamp = timestamp(unix_seconds);
+    format!("{} {} UTC", &timestamp[..10], &timestamp[11..16])
+}
+
+/// A share that went through a fraction prints as it was typed: 0.7%, not 0.7000000000000001%.
+pub fn percent(share: f64) -> String {
+    format!("{}%", (share * 1e6).round() / 1e6)
 }
 
 #[cfg(test)]
@@ -57,6 +86,11 @@ mod tests {
             shown,
             ["0 ms", "0.4 ms", "7 ms", "840 ms", "1.0 s", "12.5 s", "1 min 0 s", "3 min 20 s", "26 h 5 min"]
         );
+    }
+
+    #[test]
+    fn any_second_has_a_date() {
+        assert_eq!([1_700_000_000, u64::MAX].map(date), ["2023-11-14 22:13 UTC", "9999-12-31 23:59 UTC"]);
     }
 
     #[test]

@@ -1,0 +1,99 @@
+//! The report as one web page, with no script and no outside request.
+//!
+//! Its size is bounded whatever the report holds, and it says what it leaves out.
+
+mod chart;
+mod finding;
+mod graph;
+mod overview;
+mod stack;
+mod timeline;
+
+use std::cmp::Reverse;
+
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+use racewatch_model::report::{Finding, Report};
+
+use crate::wording::words::{clipped, number};
+
+pub struct Page<'a> {
+    pub title: &'a str,
+    pub report: &'a Report,
+    /// In any order. Fewer than two samples draw no chart.
+    pub history: &'a [Sample],
+}
+
+/// Cost and coverage at one moment.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Sample {
+    /// In Unix seconds.
+    pub time: u64,
+    pub cost_percent: f64,
+    pub budget_percent: f64,
+    pub candidates: u64,
+    pub candidates_tested: u64,
+}
+
+/// What the page needs, for the header of a server that sends it. The page also states it itself.
+pub const CONTENT_SECURITY_POLICY: &str =
+    "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'";
+
+/// Findings are shown in full until there are this many, or they take this many bytes.
+const FULL_FINDINGS: usize = 100;
+const FULL_BYTES: usize = 2 << 20;
+/// The name of a C++ template can run to megabytes.
+const TEXT_WIDTH: usize = 600;
+
+pub fn render(page: &Page) -> String {
+    let mut findings: Vec<&Finding> = page.report.findings.iter().collect();
+    findings.sort_by_key(|finding| (finding.tracking.muted, Reverse(finding.verdict)));
+    let articles = articles(&findings);
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta http-equiv="Content-Security-Policy" content=(CONTENT_SECURITY_POLICY);
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                // Without an icon of its own, a page makes the browser ask for one.
+                link rel="icon" href="data:,";
+                title { (text(page.title)) " · racewatch" }
+                style { (PreEscaped(include_str!("page.css"))) }
+            }
+            body {
+                header { p.brand { "racewatch" } h1 { (text(page.title)) } }
+                main {
+                    (overview::totals(page.report))
+                    (overview::blind(&page.report.coverage.blind))
+                    @if findings.len() > 1 { (overview::index(&findings, articles.len())) }
+                    @for article in articles { (article) }
+                    (overview::coverage(page))
+                }
+                footer { "racewatch " (env!("CARGO_PKG_VERSION")) ". This page holds no value from a target's memory." }
+            }
+        }
+    };
+    page.into_string() + "\n"
+}
+
+fn articles(findings: &[&Finding]) -> Vec<Markup> {
+    let mut bytes = 0;
+    let fits = |article: &Markup| {
+        let before = bytes;
+        bytes += article.0.len();
+        before < FULL_BYTES
+    };
+    findings.iter().take(FULL_FINDINGS).map(|each| finding::article(each)).take_while(fits).collect()
+}
+
+/// Any string that comes from the report. The templates escape its markup.
+fn text(text: &str) -> String {
+    clipped(text, TEXT_WIDTH)
+}
+
+/// Follows a list that was cut after `shown` of its `total` items.
+fn left_out(total: usize, shown: usize) -> Markup {
+    html! {
+        @if total > shown { p.note { (number((total - shown) as u64)) " more are in the JSON report." } }
+    }
+}
