@@ -1,6 +1,6 @@
 //! Deadlocks, lock-order inversions and lost wake-ups.
 
-use racewatch_model::report::{Action, Finding, Kind, ObjectKind, Verdict};
+use racewatch_model::report::{Action, Event, Finding, Kind, ObjectKind, Verdict};
 use rustix::process::Signal;
 
 use crate::support::*;
@@ -24,6 +24,9 @@ fn a_hang_older_than_the_attach_is_explained_among_thousands_of_threads() {
     let mut names = [took, other_took].map(|event| event.object.as_ref().unwrap().name.as_str());
     names.sort_unstable();
     assert_eq!(names, ["north", "south"]);
+    let callers =
+        |event: &Event| event.stack.iter().rev().take(3).map(|frame| frame.function.clone()).collect::<Vec<_>>();
+    assert_eq!((callers(took), took.stack.len()), (callers(waits), 3));
     assert_eq!(took.stack[0].source.as_deref(), Some("pthread_mutex_lock(first);"));
 }
 
@@ -63,14 +66,24 @@ fn a_wait_on_a_condition_under_another_lock_is_suspected() {
 #[test]
 #[ignore = "needs root"]
 fn a_long_critical_section_a_timed_wait_an_idle_pool_and_a_stopped_process_are_no_hangs() {
-    let names = ["clean_long_backup.c", "clean_timed_back_off.cpp", "clean_wait_for_shutdown.cpp", "crowd.c", "clean_distant_gate.cpp"];
+    let names = [
+        "clean_long_backup.c",
+        "clean_timed_back_off.cpp",
+        "clean_wait_for_shutdown.cpp",
+        "crowd.c",
+        "clean_distant_gate.cpp",
+    ];
     let watch = |name: &str| {
         let program = Program::build(name);
         let target = program.start_with(&["8"]);
         if name == "clean_distant_gate.cpp" {
             target.process.signal(Signal::STOP);
         }
-        assert_eq!(target.attach(&["--duration", "3s"]).findings.iter().find(|it| it.verdict != Verdict::Benign), None, "{name}");
+        assert_eq!(
+            target.attach(&["--duration", "3s"]).findings.iter().find(|it| it.verdict != Verdict::Benign),
+            None,
+            "{name}"
+        );
     };
     std::thread::scope(|scope| names.into_iter().for_each(|name| _ = scope.spawn(move || watch(name))));
 }

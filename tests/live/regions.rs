@@ -14,11 +14,17 @@ fn a_lost_update_with_no_data_race_is_confirmed_with_its_three_accesses_and_a_fi
         ("atomicity_atomic_assignment.cpp", "fetch_add"),
     ] {
         let program = Program::build(name);
-        let finding = watch_for(&program.start().pid(), &["--until", "atomicity-violation"], |it| it.verdict == Verdict::Confirmed);
+        let finding = watch_for(&program.start().pid(), &["--until", "atomicity-violation"], |it| {
+            it.verdict == Verdict::Confirmed
+        });
         assert_eq!((finding.kind, finding.also_data_race), (Kind::AtomicityViolation, false), "{name}");
         assert_eq!(finding.events.iter().map(|event| event.action).collect::<Vec<_>>(), [Read, Write, Write]);
         assert!(finding.events[0].thread == finding.events[2].thread && is_on_marks(&finding, name), "{finding:#?}");
-        assert!(finding.fix.as_ref().is_some_and(|text| text.contains(fix) && text.contains(name)), "{:?}", finding.fix);
+        assert!(
+            finding.fix.as_ref().is_some_and(|text| text.contains(fix) && text.contains(name)),
+            "{:?}",
+            finding.fix
+        );
     }
 }
 
@@ -31,7 +37,8 @@ fn the_other_patterns_are_suspected_where_every_access_is_locked() {
         ("atomicity_route_replace.cpp", [Write, Read, Write]),
     ] {
         let program = Program::build(name);
-        let finding = watch_for(&program.start().pid(), &[], |it| it.events.iter().map(|event| event.action).eq(actions));
+        let finding =
+            watch_for(&program.start().pid(), &[], |it| it.events.iter().map(|event| event.action).eq(actions));
         assert_eq!((finding.kind, finding.verdict), (Kind::AtomicityViolation, Verdict::Suspected), "{name}");
         assert!(is_on_marks(&finding, name), "{finding:#?}");
     }
@@ -50,7 +57,8 @@ fn retries_rechecks_and_claims_never_page() {
 #[test]
 #[ignore = "needs root"]
 fn a_use_before_initialisation_is_named_and_still_counts_as_a_race() {
-    let (name, program) = ("order_registered_in_constructor.cpp", Program::build("order_registered_in_constructor.cpp"));
+    let (name, program) =
+        ("order_registered_in_constructor.cpp", Program::build("order_registered_in_constructor.cpp"));
     let finding = watch_for(&program.start().pid(), &["--until", "data-race"], |it| it.kind == Kind::OrderViolation);
     assert!(finding.is_a(Kind::DataRace) && is_on_marks(&finding, name), "{finding:#?}");
 }

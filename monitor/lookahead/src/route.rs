@@ -33,13 +33,13 @@ pub(crate) struct Route {
     /// For each frame, the call that it was entered by.
     calls: Vec<Option<Point>>,
     pub marks: Vec<Mark>,
-    /// How many of the snapshot's own frames the run has left.
-    pub unwound: usize,
+    /// The frames that are older than the run, innermost first.
+    older: Vec<u32>,
 }
 
 impl Route {
     pub fn new() -> Self {
-        Self { calls: vec![None], marks: Vec::new(), unwound: 0 }
+        Self { calls: vec![None], marks: Vec::new(), older: vec![0] }
     }
 
     pub fn mark(&mut self, mark: Mark) -> u32 {
@@ -57,7 +57,7 @@ impl Route {
     pub fn unwind(&mut self, frame: u32, call: Option<Site>) -> u32 {
         let caller = self.enter(None);
         self.calls[frame as usize] = call.map(|site| Point { frame: caller, site, time: 0, block: None });
-        self.unwound += 1;
+        self.older.push(caller);
         caller
     }
 
@@ -92,6 +92,14 @@ impl Route {
 
     /// The stack at `point`, innermost first. `callers` are those of the snapshot's own frame.
     pub fn stack(&self, point: Point, callers: &[Site]) -> Vec<Site> {
-        self.outwards(point).map(|point| point.site).chain(callers.iter().skip(self.unwound).copied()).collect()
+        let mut stack = Vec::new();
+        for point in self.outwards(point) {
+            stack.push(point.site);
+            if let Some(depth) = self.older.iter().position(|&frame| frame == point.frame) {
+                stack.extend(callers.iter().skip(depth));
+                break;
+            }
+        }
+        stack
     }
 }

@@ -80,7 +80,7 @@ pub struct Counts {
 }
 
 impl Running {
-    fn new(mut target: Target) -> Self {
+    pub fn new(mut target: Target) -> Self {
         Self { pid: target.line(), target }
     }
 

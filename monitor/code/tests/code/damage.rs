@@ -18,7 +18,7 @@ fn exercise(image: &Image, random: &mut fastrand::Rng) {
         let Some(function) = image.function_by_index(random.usize(..count)) else { continue };
         let at = FileAddr(random.u64(function.start.0..=function.end.0));
         let _ = (image.symbol_at(at), image.go_line(at), image.instruction_before(at), image.callee_name(at));
-        let _ = (scan::function(image, function.clone()), scan::callees(image, function));
+        let _ = (scan::function(image, function.clone()), scan::takes_lock(image, function));
         let word = [0, u64::MAX, u64::MAX - 7, random.u64(..)][random.usize(..4)];
         image.unwind(at, &Registers { general: [word; 16], ..Registers::default() }, &mut |_| Some(word));
     }

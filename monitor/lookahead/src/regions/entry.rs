@@ -35,8 +35,8 @@ pub(super) fn is_unhindered(trace: &Trace, region: &Region, since: u32) -> bool 
         && !trace.steps[..region.first].iter().any(|step| is_on_the_way(step.point) && is_sync(step))
         && trace.sections.all.iter().all(|section| {
             let acquired = section.acquired.map(|it| it.point);
-            !acquired.into_iter().chain(section.released).any(is_on_the_way)
-                && !(section.covers(first.time()) && section.covers(last.time()) && !section.covers(since + 1))
+            let spans = section.covers(first.time()) && section.covers(last.time());
+            !acquired.into_iter().chain(section.released).any(is_on_the_way) && (!spans || section.covers(since + 1))
         })
 }
 

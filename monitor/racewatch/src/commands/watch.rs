@@ -62,7 +62,11 @@ fn has_confirmed(report: &Report) -> bool {
 
 impl Until {
     fn is_met_by(self, finding: &Finding) -> bool {
-        finding.verdict == Verdict::Confirmed && (self == Self::Any || self == Self::Kind(finding.kind))
+        finding.verdict == Verdict::Confirmed
+            && match self {
+                Self::Any => true,
+                Self::Kind(kind) => finding.is_a(kind),
+            }
     }
 }
 
@@ -99,6 +103,7 @@ impl<'a> Job<'a> {
                 Err(error) => break failure = Some(error),
             }
             prevention.step(root, session.now(), session.findings());
+            prevention.patrol(root, &mut session);
             if options.until.is_some_and(|until| session.findings().iter().any(|finding| until.is_met_by(finding))) {
                 break;
             }

@@ -6,16 +6,18 @@ use std::time::Duration;
 
 use anyhow::Result;
 use racewatch_guard::{self as guard, Error, Outcome, Policy, Refusal};
-use racewatch_model::Pid;
-use racewatch_model::report::{Finding, Verdict};
+use racewatch_model::report::{Finding, Kind, Verdict};
+use racewatch_model::{FileAddr, Pid};
 use racewatch_probe::{Process, descendants};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{note, text};
+use crate::session::Session;
 
 /// The search for a module that is not loaded yet comes ever more rarely.
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const RAREST_RETRY: Duration = Duration::from_secs(5);
+const PATROL_PERIOD: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct Prevention {
@@ -25,8 +27,11 @@ pub struct Prevention {
     waiting: Vec<Finding>,
     next_retry: Duration,
     guarded: Vec<Finding>,
-    /// How many related accesses each finding had when it was last tried.
-    tried: FxHashMap<String, usize>,
+    /// What each finding was, and how many related accesses it had, when it was last tried.
+    tried: FxHashMap<String, (Kind, usize)>,
+    /// The accesses that have been tried as extensions of a finding's guard.
+    patrolled: FxHashSet<(String, FileAddr)>,
+    next_patrol: Duration,
     said: FxHashSet<String>,
 }
 
@@ -63,10 +68,27 @@ impl Prevention {
             }
         }
         for finding in findings {
-            if self.tried.get(&finding.id) != Some(&finding.related.len()) && self.wants(finding) {
-                self.tried.insert(finding.id.clone(), finding.related.len());
+            if self.tried.get(&finding.id) != Some(&(finding.kind, finding.related.len())) && self.wants(finding) {
+                self.tried.insert(finding.id.clone(), (finding.kind, finding.related.len()));
                 let pid = finding.events.first().and_then(|event| event.process).unwrap_or(root);
                 self.guard(pid, finding);
+            }
+        }
+    }
+
+    /// Extends each guard to the accesses that the watchpoint on its variable has shown.
+    pub fn patrol(&mut self, root: Pid, session: &mut Session) {
+        if session.now() < self.next_patrol {
+            return;
+        }
+        self.next_patrol = session.now() + PATROL_PERIOD;
+        for mut finding in self.guarded.clone() {
+            let mut missed = session.patrol(&finding);
+            missed.retain(|event| self.patrolled.insert((finding.id.clone(), event.stack[0].address)));
+            if let Some(first) = missed.first() {
+                let pid = first.process.unwrap_or(root);
+                finding.related.extend(missed);
+                self.guard(pid, &finding);
             }
         }
     }

@@ -98,7 +98,7 @@ impl Graph<'_> {
             (self.reasons[&(waiter, blocker)], stack::sites(self.view, &self.state(waiter).snapshot()));
         let object = match reason.kind {
             ObjectKind::Thread => NamedLock::thread(blocker),
-            kind => NamedLock::new(catalogue, &self.view.space, reason.object, kind, Some(&stack)),
+            kind => NamedLock::new(catalogue, self.view.space, reason.object, kind, Some(&stack)),
         };
         Deed { blocked_by: vec![Tid(blocker.0 & !GONE)], ..self.deed(waiter, Action::Wait, object, stack, catalogue) }
     }
@@ -111,7 +111,7 @@ impl Graph<'_> {
             if let Some(&Reason { object, held_as: Some(kind), .. }) = self.reasons.get(&(before, thread)) {
                 let stack =
                     self.lookahead.acquisition(self.view, &self.state(thread).snapshot(), object).map(|it| it.0);
-                let lock = NamedLock::new(catalogue, &self.view.space, object, kind, stack.as_deref());
+                let lock = NamedLock::new(catalogue, self.view.space, object, kind, stack.as_deref());
                 deeds.extend(stack.map(|stack| self.deed(thread, Action::Acquire, lock.clone(), stack, catalogue)));
                 wait.holding.push(lock);
             }
