@@ -1,0 +1,175 @@
+//! `/metrics`. The series depend on the configuration alone: all exist from the start, and no label comes from a
+//! target.
+
+use std::collections::HashMap;
+
+use procfs::WithCurrentSystemInfo;
+use procfs::process::{LimitValue, Process};
+use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
+use racewatch_model::report::{Coverage, Kind, Verdict};
+use serde::Serialize;
+
+use crate::service::{Blind, Service};
+use crate::supervisor::Supervisor;
+
+const KINDS: [Kind; 6] = [
+    Kind::DataRace,
+    Kind::AtomicityViolation,
+    Kind::OrderViolation,
+    Kind::Deadlock,
+    Kind::LockOrderInversion,
+    Kind::LostWakeup,
+];
+const VERDICTS: [Verdict; 3] = [Verdict::Confirmed, Verdict::Suspected, Verdict::Benign];
+
+/// The word that the JSON report has for a kind or a verdict.
+pub fn label(value: impl Serialize) -> String {
+    serde_json::to_value(value).ok().and_then(|value| value.as_str().map(Into::into)).unwrap_or_default()
+}
+
+type Series<'a> = (Vec<(&'a str, &'a str)>, f64);
+
+#[derive(Default)]
+pub struct Families(Vec<MetricFamily>);
+
+impl Families {
+    /// A name that ends in `_total` is a counter's, and any other a gauge's.
+    fn add<'a>(&mut self, name: &str, help: &str, series: impl IntoIterator<Item = Series<'a>>) {
+        let kind = if name.ends_with("_total") { MetricType::COUNTER } else { MetricType::GAUGE };
+        let pair = |(name, value): (&str, &str)| {
+            let mut pair = LabelPair::default();
+            pair.set_name(name.into());
+            pair.set_value(value.into());
+            pair
+        };
+        let metric = |(labels, value): Series| {
+            let mut metric = Metric::from_label(labels.into_iter().map(pair).collect());
+            let (mut counter, mut gauge) = (Counter::default(), Gauge::default());
+            counter.set_value(value);
+            gauge.set_value(value);
+            metric.set_counter(counter);
+            metric.set_gauge(gauge);
+            metric
+        };
+        let mut family = MetricFamily::default();
+        family.set_name(name.into());
+        family.set_help(help.into());
+        family.set_field_type(kind);
+        family.set_metric(series.into_iter().map(metric).collect());
+        if !family.get_metric().is_empty() {
+            self.0.push(family);
+        }
+    }
+
+    fn add_one(&mut self, name: &str, help: &str, value: impl Into<f64>) {
+        self.add(name, help, [(Vec::new(), value.into())]);
+    }
+
+    pub fn of(supervisor: &Supervisor) -> Self {
+        let mut families = Self::default();
+        families.add_findings(supervisor);
+        families.add_services(supervisor);
+        let version = (vec![("version", env!("CARGO_PKG_VERSION"))], 1.0);
+        families.add("racewatch_build_info", "The daemon's version.", [version]);
+        let is_stored = supervisor.archive.trouble().is_none();
+        families.add_one("racewatch_store_healthy", "Whether findings are being stored.", is_stored);
+        let help = "Whether the last reload of the configuration took effect.";
+        families.add_one("racewatch_config_last_reload_successful", help, supervisor.last_reload_succeeded);
+        families.add_one("racewatch_kill_switch_engaged", "Whether the file `off` exists.", supervisor.is_off);
+        families
+    }
+
+    pub fn text(mut self) -> anyhow::Result<String> {
+        self.add_process()?;
+        Ok(prometheus::TextEncoder::new().encode_to_string(&self.0)?)
+    }
+
+    fn add_findings(&mut self, supervisor: &Supervisor) {
+        let mut counts = HashMap::new();
+        for entry in supervisor.archive.index().entries(None).filter(|entry| entry.is_current && !entry.is_muted) {
+            *counts.entry((&*entry.key.service, entry.summary.kind, entry.summary.verdict)).or_insert(0.0) += 1.0;
+        }
+        let (kinds, verdicts) = (KINDS.map(|it| (it, label(it))), VERDICTS.map(|it| (it, label(it))));
+        let mut series = Vec::new();
+        for service in supervisor.services().iter().map(|service| &*service.config.name) {
+            for (kind, kind_label) in &kinds {
+                for (verdict, verdict_label) in &verdicts {
+                    let count = counts.get(&(service, *kind, *verdict)).copied().unwrap_or(0.0);
+                    series
+                        .push((vec![("kind", &**kind_label), ("service", service), ("verdict", verdict_label)], count));
+                }
+            }
+        }
+        self.add("racewatch_findings", "Findings in the build that runs now, without the muted ones.", series);
+    }
+
+    fn add_services(&mut self, supervisor: &Supervisor) {
+        let services = supervisor.services();
+        let mut each = |name: &str, help: &str, value: &dyn Fn(&Service) -> f64| {
+            self.add(name, help, services.iter().map(|it| (vec![("service", &*it.config.name)], value(it))));
+        };
+        let covered = |service: &Service, field: fn(&Coverage) -> u64| {
+            supervisor.archive.index().services.get(&service.config.name).map_or(0, |it| field(&it.coverage)) as f64
+        };
+        each("racewatch_processes", "Processes that the service selects.", &|it| it.processes.len() as f64);
+        each("racewatch_processes_watched", "Processes that are watched now, with their children.", &|it| {
+            it.worker.as_ref().map_or(0.0, |worker| worker.progress.processes as f64)
+        });
+        each("racewatch_cost_ratio", "Recent cost of watching, as a part of the service's CPU time.", &|it| {
+            it.worker.as_ref().map_or(0.0, |worker| worker.meter.cost())
+        });
+        each("racewatch_budget_ratio", "The most that watching may cost, after the host's budget.", &|it| {
+            it.worker.as_ref().map_or(it.config.budget, |worker| worker.order.budget)
+        });
+        each("racewatch_candidates", "Sites and pairs that could race.", &|it| covered(it, |it| it.candidates));
+        each("racewatch_candidates_tested", "Candidates that were put to a witness.", &|it| {
+            covered(it, |it| it.candidates_tested)
+        });
+        each("racewatch_watches_total", "Addresses and sites watched.", &|it| it.totals.watches as f64);
+        each("racewatch_dropped_events_total", "Records and findings lost for want of room.", &|it| {
+            it.totals.dropped_events as f64
+        });
+        each("racewatch_worker_restarts_total", "Workers that failed.", &|it| it.totals.restarts as f64);
+        each("racewatch_guards", "Guards at work, over all processes.", &|it| it.prevention.active_guards() as f64);
+        each("racewatch_guards_missing", "Findings that should be guarded and are not, over all processes.", &|it| {
+            it.prevention.missing_guards() as f64
+        });
+        each("racewatch_guard_passes_total", "Times that a guard was taken.", &|it| it.prevention.passes.all as f64);
+        each("racewatch_guard_delays_total", "Passes that waited for another thread.", &|it| {
+            it.prevention.passes.delayed as f64
+        });
+        each("racewatch_guard_timeouts_total", "Passes that gave up waiting.", &|it| {
+            it.prevention.passes.timed_out as f64
+        });
+
+        let reasons = Blind::ALL.map(|reason| (reason, label(reason)));
+        let series = services.iter().flat_map(|service| {
+            reasons.iter().map(move |(reason, label)| {
+                let is_blind = supervisor.blindness(service).any(|(present, _)| present == *reason);
+                (vec![("reason", &**label), ("service", &*service.config.name)], is_blind.into())
+            })
+        });
+        self.add("racewatch_blind", "Whether the service, or part of it, cannot be watched.", series);
+    }
+
+    /// The daemon's own, without its workers.
+    fn add_process(&mut self) -> procfs::ProcResult<()> {
+        let process = Process::myself()?;
+        let (stat, ticks) = (process.stat()?, procfs::ticks_per_second() as f64);
+        self.add_one(
+            "process_cpu_seconds_total",
+            "User and system CPU time.",
+            (stat.utime + stat.stime) as f64 / ticks,
+        );
+        self.add_one("process_resident_memory_bytes", "Resident memory.", stat.rss_bytes().get() as f64);
+        self.add_one("process_virtual_memory_bytes", "Virtual memory.", stat.vsize as f64);
+        self.add_one("process_threads", "Threads.", stat.num_threads as f64);
+        self.add_one("process_open_fds", "Open file descriptors.", process.fd_count()? as f64);
+        if let LimitValue::Value(limit) = process.limits()?.max_open_files.soft_limit {
+            self.add_one("process_max_fds", "The limit on file descriptors.", limit as f64);
+        }
+        let start = procfs::boot_time_secs()? as f64 + stat.starttime as f64 / ticks;
+        self.add_one("process_start_time_seconds", "When the process started, in Unix time.", start);
+        Ok(())
+    }
+}
