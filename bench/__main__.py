@@ -6,6 +6,7 @@ wounding   how much more often racy programs fail when they are watched
 latency    memcached's p99 latency, watched against unwatched
 bystander  what a process loses while another is watched
 guards     what a guard costs: one pass, against a mutex, the pause to install, and on memcached
+daemon     what the daemon costs, as root; patterns choose among idle, crowd, scrapes, restarts and kills
 all        each of these in turn
 
 racewatch is run through sudo when the caller is not root.
@@ -17,7 +18,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import CHECKOUT, Failure, budgets, bystander, detection, guards, latency, wounding
+from . import CHECKOUT, Failure, budgets, bystander, daemon, detection, guards, latency, wounding
 from .options import TOOLS, Options
 
 PARTS = {
@@ -27,6 +28,7 @@ PARTS = {
     "latency": latency.run,
     "bystander": bystander.run,
     "guards": guards.run,
+    "daemon": daemon.run,
 }
 
 

@@ -12,6 +12,9 @@ use racewatch_symbols::DebugSearch;
 use serde::Deserialize;
 use serde::de::IntoDeserializer;
 
+use crate::service::daemon::DaemonOptions;
+use crate::service::findings::FindingsOptions;
+
 /// Finds data races in live, unmodified processes, with hardware watchpoints.
 #[derive(Parser)]
 #[command(
@@ -50,6 +53,22 @@ pub enum Command {
     /// Add names and source lines to a JSON report that was made on a host without debug information
     #[command(alias = "symbolize")]
     Symbolise(SymboliseOptions),
+    /// Watch the services that a configuration selects, store their findings, and serve metrics and a web page
+    Daemon(DaemonOptions),
+    /// List, show, mute or export the findings that the daemon has stored
+    Findings(FindingsOptions),
+    /// Do one job for the daemon
+    #[command(hide = true)]
+    Worker {
+        /// Only so that `ps` shows it
+        service: String,
+    },
+    /// Write man pages into DIR/man and shell completions into DIR/completions
+    #[command(hide = true)]
+    Manuals {
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
     /// Check what this host supports, and say how to get what it lacks
     Doctor,
 }
@@ -74,8 +93,8 @@ pub enum GuardCommand {
     List {
         #[arg(value_parser = pid)]
         pid: Pid,
-        #[arg(long, value_enum, default_value_t = Format::Text)]
-        format: Format,
+        #[arg(long, value_enum, default_value_t = ListFormat::Text)]
+        format: ListFormat,
     },
     /// Restore the original code of a process
     Lift {
@@ -124,18 +143,12 @@ pub struct WatchOptions {
 }
 
 #[derive(Args)]
-pub struct OutputOptions {
+pub struct ReportOptions {
     #[arg(long, value_enum, default_value_t = Format::Text)]
     pub format: Format,
     /// Write to this file
     #[arg(long, short, value_name = "FILE")]
     pub output: Option<PathBuf>,
-}
-
-#[derive(Args)]
-pub struct ReportOptions {
-    #[command(flatten)]
-    pub output: OutputOptions,
     /// Show benign findings in text too
     #[arg(long)]
     pub benign: bool,
@@ -157,8 +170,11 @@ pub struct ScanOptions {
     /// List this many candidates, the likeliest first; 0 lists all
     #[arg(long, default_value_t = 50, value_name = "N")]
     pub top: usize,
-    #[command(flatten)]
-    pub output: OutputOptions,
+    #[arg(long, value_enum, default_value_t = ListFormat::Text)]
+    pub format: ListFormat,
+    /// Write to this file
+    #[arg(long, short, value_name = "FILE")]
+    pub output: Option<PathBuf>,
     #[command(flatten)]
     pub debug: DebugOptions,
 }
@@ -175,6 +191,15 @@ pub struct SymboliseOptions {
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Format {
+    Text,
+    Json,
+    Sarif,
+    Html,
+}
+
+/// For what is not a report.
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum ListFormat {
     Text,
     Json,
 }
@@ -204,11 +229,7 @@ fn duration(text: &str) -> Result<Duration, String> {
 }
 
 fn budget(text: &str) -> Result<Share, &'static str> {
-    let percent = text.trim().strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
-    let percent = percent.filter(|percent| (0.0..=100.0).contains(percent));
-    percent
-        .map(|percent| Share(percent.abs() / 100.0))
-        .ok_or("give a percentage from 0% to 100% with its sign, such as 0.5%")
+    racewatch_daemon::config::fraction(text).map(Share)
 }
 
 fn until(text: &str) -> Result<Until, String> {

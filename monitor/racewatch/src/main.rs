@@ -3,6 +3,7 @@
 mod cli;
 mod commands;
 mod output;
+mod service;
 mod session;
 
 use std::process::ExitCode;
@@ -23,6 +24,10 @@ fn main() -> ExitCode {
         Command::Guard(command) => commands::guard::guard(&command),
         Command::Scan(options) => commands::scan::scan(&options),
         Command::Symbolise(options) => commands::symbolise::symbolise(&options),
+        Command::Daemon(options) => service::daemon::daemon(&options),
+        Command::Findings(options) => service::findings::findings(&options),
+        Command::Worker { .. } => service::worker::worker(),
+        Command::Manuals { folder } => commands::manuals::manuals(&folder),
         Command::Doctor => commands::doctor::doctor(),
     };
     result.unwrap_or_else(|error| {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anstream::{AutoStream, ColorChoice};
 use anyhow::{Context, Result};
 use racewatch_model::report::Report;
-use racewatch_report::{json, text};
+use racewatch_report::{html, json, sarif, text};
 
 use crate::cli::{Format, ReportOptions};
 
@@ -59,9 +59,14 @@ impl Output {
     }
 
     pub fn render(&self, report: &Report, options: &ReportOptions) -> String {
-        match options.output.format {
+        match options.format {
             Format::Text => text::report(report, self.style(options.benign)),
             Format::Json => json::write(report),
+            Format::Sarif => sarif::render(report),
+            Format::Html => {
+                let title = report.targets.first().map_or("Report", |target| &target.executable);
+                html::render(&html::Page { title, report, history: &[] })
+            }
         }
     }
 

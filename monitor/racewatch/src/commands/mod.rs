@@ -3,6 +3,7 @@
 pub mod doctor;
 pub mod guard;
 mod live;
+pub mod manuals;
 pub mod scan;
 pub mod symbolise;
 pub mod watch;

@@ -14,7 +14,7 @@ use racewatch_report::text::printable;
 use racewatch_symbols::{Access, DebugSearch, Symbols, Variable};
 use serde::Serialize;
 
-use crate::cli::{Format, ScanOptions};
+use crate::cli::{ListFormat, ScanOptions};
 use crate::output::Output;
 
 const SITES_SHOWN: usize = 6;
@@ -51,7 +51,7 @@ struct Site {
 
 pub fn scan(options: &ScanOptions) -> Result<ExitCode> {
     let (path, name) = (&options.binary, options.binary.display().to_string());
-    let mut output = Output::open(options.output.output.as_deref(), Output::Stdout)?;
+    let mut output = Output::open(options.output.as_deref(), Output::Stdout)?;
     let metadata = fs::metadata(path).with_context(|| format!("cannot read {name}"))?;
     ensure!(metadata.is_file(), "{name} is not a file; name an x86-64 program or shared library");
     let image = Image::open(File::open(path).with_context(|| format!("cannot read {name}"))?).context(name.clone())?;
@@ -76,9 +76,9 @@ pub fn scan(options: &ScanOptions) -> Result<ExitCode> {
 
     let listing =
         Listing { schema: SCHEMA, binary: name, build_id: module.image.build_id().cloned(), total, candidates };
-    output.write(&match options.output.format {
-        Format::Text => text(&listing)?,
-        Format::Json => serde_json::to_string_pretty(&listing)? + "\n",
+    output.write(&match options.format {
+        ListFormat::Text => text(&listing)?,
+        ListFormat::Json => serde_json::to_string_pretty(&listing)? + "\n",
     })?;
     Ok(ExitCode::SUCCESS)
 }

@@ -22,7 +22,7 @@ struct Library {
 
 pub fn symbolise(options: &SymboliseOptions) -> Result<ExitCode> {
     let mut report = parse_file(&options.input, json::read)?;
-    let mut output = Output::open(options.report.output.output.as_deref(), Output::Stdout)?;
+    let mut output = Output::open(options.report.output.as_deref(), Output::Stdout)?;
     let mut library = Library { search: options.debug.search(), builds: FxHashMap::default() };
     report.findings.iter_mut().for_each(|finding| library.name(finding));
     for (BuildId(id), (path, _)) in library.builds.iter().filter(|(_, (_, symbols))| symbols.is_none()) {

@@ -84,7 +84,7 @@ impl<'a> Job<'a> {
             is_starting: false,
             is_open_ended: false,
         };
-        let output = Output::open(options.report.output.output.as_deref(), default)?;
+        let output = Output::open(options.report.output.as_deref(), default)?;
         let prevention = Prevention::new(options.prevent, to_guard);
         Ok(Self { options, output, settings, signals: Signals::catch()?, prevention })
     }
@@ -92,7 +92,7 @@ impl<'a> Job<'a> {
     fn watch(self, kernel: Kernel, process: Process, shows_progress: bool) -> Result<Report> {
         let Self { options, mut output, settings, signals, mut prevention } = self;
         let root = process.pid;
-        let streams = output.is_terminal() && options.report.output.format == Format::Text;
+        let streams = output.is_terminal() && options.report.format == Format::Text;
         let mut live = Live::new(shows_progress, streams.then(|| output.style(options.report.benign)));
         let mut session = Session::start(kernel, process, settings, signals)?;
         let mut failure = None;

@@ -15,7 +15,7 @@ use racewatch_report::text::printable;
 
 pub use self::prevention::Prevention;
 use super::parse_file;
-use crate::cli::{Format, GuardCommand};
+use crate::cli::{GuardCommand, ListFormat};
 use crate::output::Output;
 
 pub fn guard(command: &GuardCommand) -> Result<ExitCode> {
@@ -30,9 +30,9 @@ pub fn guard(command: &GuardCommand) -> Result<ExitCode> {
         GuardCommand::List { pid, format } => {
             let statuses = guard::list(&Process::open(*pid)?)?;
             let text = match format {
-                Format::Json => serde_json::to_string_pretty(&statuses)? + "\n",
-                Format::Text if statuses.is_empty() => format!("Process {pid} has no guards.\n"),
-                Format::Text => statuses.iter().map(text::status).collect::<Vec<_>>().join("\n"),
+                ListFormat::Json => serde_json::to_string_pretty(&statuses)? + "\n",
+                ListFormat::Text if statuses.is_empty() => format!("Process {pid} has no guards.\n"),
+                ListFormat::Text => statuses.iter().map(text::status).collect::<Vec<_>>().join("\n"),
             };
             (text, true)
         }

@@ -1,0 +1,5 @@
+//! The commands of the system service: `daemon`, the `worker` that it starts, and `findings`.
+
+pub mod daemon;
+pub mod findings;
+pub mod worker;

@@ -1,0 +1,89 @@
+//! Workers that stall, die, grow or must take turns.
+
+use std::fs;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::harness::*;
+use crate::support::{Program, status};
+
+fn blind(reason: &str, service: &str) -> String {
+    format!(r#"racewatch_blind{{reason="{reason}",service="{service}"}}"#)
+}
+
+fn signal(pid: &str, signal: Signal) {
+    kill_process(Pid::from_raw(pid.parse().unwrap()).unwrap(), signal).unwrap();
+}
+
+fn is_gone(pid: &str) -> bool {
+    status(pid, "State").is_none_or(|state| state == "Z")
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_stalled_worker_blinds_its_own_service_alone_and_none_outlives_the_daemon() {
+    let (quiet, hanging) = (Program::build(CLEAN), Program::build(HANGING));
+    let services = service("quiet", &quiet) + &service("hanging", &hanging);
+    let mut daemon = Daemon::start(&format!("workers.stall_timeout = '3s'\n{services}"));
+    let _quiet = run(&quiet);
+    daemon.until("a worker", || !daemon.workers("quiet").is_empty());
+    let stalled = daemon.workers("quiet").remove(0);
+    signal(&stalled, Signal::STOP);
+
+    let _hanging = run(&hanging);
+    daemon.await_metric(&blind("stalled", "quiet"), 1.0);
+    assert!(daemon.get("/").1.contains("quiet is blind: the worker did not answer for 3s."));
+    daemon.await_metric(&confirmed("deadlock", "hanging"), 1.0);
+    signal(&daemon.workers("hanging")[0], Signal::KILL);
+    daemon.await_metric(&blind("crashed", "hanging"), 1.0);
+    daemon.until("both recover", || daemon.metrics().iter().all(|(it, &value)| !it.contains("blind") || value == 0.0));
+    assert_eq!(["quiet", "hanging"].map(|name| daemon.metric(&of("worker_restarts_total", name))), [1.0; 2]);
+
+    let workers = [daemon.workers("quiet").remove(0), daemon.workers("hanging").remove(0), stalled];
+    signal(&workers[0], Signal::STOP);
+    daemon.process = None;
+    daemon.until("the workers die", || workers.iter().all(|pid| is_gone(pid)));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn services_take_turns_and_share_the_hosts_budget() {
+    let programs = [Program::build(HANGING), Program::build(HANGING)];
+    let services = service("a", &programs[0]) + &service("b", &programs[1]);
+    let _targets = programs.each_ref().map(run);
+    let daemon = Daemon::start(&format!("[workers]\nmax = 1\nturn = '2s'\n{services}"));
+    daemon.until("both have had their turn", || {
+        let metrics = daemon.metrics();
+        assert!(metrics[&of("processes_watched", "a")] + metrics[&of("processes_watched", "b")] <= 1.0);
+        ["a", "b"].iter().all(|name| metrics[&confirmed("deadlock", name)] == 1.0)
+    });
+
+    let stat = fs::read_to_string("/proc/stat").unwrap();
+    let cpus = stat.lines().filter(|line| line.starts_with("cpu")).count() - 1;
+    daemon.reload(&format!("host_budget = '{}%'\n{services}", 0.5 / cpus as f64));
+    daemon.until("each has half", || {
+        ["a", "b"].iter().all(|name| (daemon.metric(&of("budget_ratio", name)) - 0.0025).abs() < 1e-4)
+    });
+
+    daemon.reload(&format!("workers.memory_mb = 1\n{services}"));
+    daemon.await_metric(&blind("memory", "a"), 1.0);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_daemon_without_privileges_says_that_it_is_blind() {
+    let program = Program::build(CLEAN);
+    let _target = run(&program);
+    let mut daemon = Daemon::prepare(&service("shop", &program));
+    daemon.launch(&["setpriv", "--bounding-set=-bpf,-perfmon,-sys_admin"]);
+    daemon.await_metric(&blind("unsupported", "shop"), 1.0);
+    assert!(daemon.log().contains("CAP_BPF"), "{}", daemon.log());
+    std::os::unix::fs::chown(program.folder.path(), Some(60_123), None).unwrap();
+    fs::set_permissions(program.folder.path(), std::os::unix::fs::PermissionsExt::from_mode(0o700)).unwrap();
+    daemon.launch(&["setpriv", "--bounding-set=-all,+bpf,+perfmon,+sys_ptrace"]);
+    daemon.await_log(" blind ");
+    // Some kernels want CAP_SYS_ADMIN for any perf event.
+    assert_eq!(daemon.metric(&blind("refused", "shop")) + daemon.metric(&blind("unsupported", "shop")), 1.0);
+    daemon.launch(&["setpriv", "--bounding-set=-all"]);
+    assert_eq!(daemon.metric(&blind("privileges", "shop")), 1.0);
+}
