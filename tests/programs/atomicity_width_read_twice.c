@@ -17,7 +17,7 @@ static int window_columns(struct window *w) {
 
 static void resize(struct lane *lane) {
     while (next_op(lane)) {
-        int columns = 60 + process_blocks(lane, 200) % 60;
+        int columns = 60 + process_blocks(lane, 200) % 60; // BUG: GCC gives the store this line
         pthread_mutex_lock(&window.lock);
         window.columns = columns; // BUG
         pthread_mutex_unlock(&window.lock);

@@ -80,6 +80,11 @@ impl Route {
         self.outwards(point).any(|outer| outer.frame == frame)
     }
 
+    /// Whether the run had not yet left the snapshot's frame at this depth.
+    pub fn is_within_older(&self, depth: usize, point: Point) -> bool {
+        self.older.get(depth).is_some_and(|&frame| self.is_live(frame, point))
+    }
+
     /// Where each of two points lies in the innermost frame that they share.
     pub fn in_common_frame(&self, first: Point, second: Point) -> Option<(Point, Point)> {
         self.outwards(first).find_map(|ours| Some((ours, self.outwards(second).find(|it| it.frame == ours.frame)?)))

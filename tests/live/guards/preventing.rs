@@ -47,7 +47,7 @@ fn a_guard_is_extended_to_an_access_that_its_report_did_not_have() {
     let (report, path) =
         (program.start().attach(&["--until", "any", "--duration", PATIENCE]), program.file("report.json"));
     let text = racewatch_report::json::write(&report);
-    assert!(text.contains("deposit") && !text.contains("add_bonus"), "{text}");
+    assert!(text.contains("\"deposit\"") && !text.contains("\"add_bonus\""), "{text}");
     fs::write(&path, text).unwrap();
 
     let mut command = Command::new(RACEWATCH);

@@ -71,7 +71,8 @@ impl Lookahead {
                 }
                 if section.acquired.is_some() || is_taken_unnoticed(&trace, section) {
                     // So a run from further out, which misses the acquisition, must not count the release.
-                    taken_first.extend(earlier.next().is_none().then_some(lock));
+                    let is_in_frame = section.acquired.is_none_or(|it| trace.route.is_within_older(frame, it.point));
+                    taken_first.extend((is_in_frame && earlier.next().is_none()).then_some(lock));
                     continue;
                 }
                 let (releases, is_sure) = (earlier.count() + 1, section.last_guess == 0);

@@ -68,6 +68,9 @@ impl<'a> Graph<'a> {
         let (releasers, waits, reasons) = Default::default();
         let mut graph = Self { view, states, sleepers, lookahead, holders, now, threads, releasers, waits, reasons };
         graph.build();
+        for (tid, sleep) in &graph.sleepers.all {
+            tracing::debug!("{now:.3?} thread {tid} waits for {:x?}, holds {:x?}", sleep.blocked, sleep.held);
+        }
         graph
     }
 
