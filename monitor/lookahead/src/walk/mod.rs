@@ -5,7 +5,6 @@ mod locks;
 mod observe;
 
 use iced_x86::{ConditionCode, FlowControl, Instruction, InstructionInfoFactory, Mnemonic};
-use racewatch_code::calls::Call;
 use racewatch_model::{Addr, FileAddr, Reg, Site, Snapshot};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -292,7 +291,11 @@ impl<'a> Walk<'a> {
                     }
                 }
             }
-            _ => self.skip(Callee::Known(Call::NoReturn)),
+            // A trap, as after a call that does not return.
+            _ => {
+                self.note_dead_end();
+                self.abandon_frame()
+            }
         }
     }
 
