@@ -16,8 +16,8 @@ const OTHERS: usize = 8;
 
 /// `ID`, or `SERVICE/ID`: two services can have the same bug.
 pub fn anchor(finding: &Finding) -> String {
-    let service = finding.tracking.service.as_ref().map(|service| format!("{service}/"));
-    utf8_percent_encode(&text(&(service.unwrap_or_default() + &finding.id)), URI_PATH).to_string()
+    let service = finding.tracking.service.as_ref().map(|service| text(service) + "/");
+    utf8_percent_encode(&(service.unwrap_or_default() + &text(&finding.id)), URI_PATH).to_string()
 }
 
 pub fn badge(finding: &Finding) -> Markup {

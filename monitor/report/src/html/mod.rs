@@ -34,8 +34,8 @@ pub struct Sample {
     pub candidates_tested: u64,
 }
 
-/// What the page needs, for the header of a server that sends it. The page also states it itself.
-pub const CONTENT_SECURITY_POLICY: &str =
+/// Should any markup ever slip through, it can neither run nor fetch.
+const CONTENT_SECURITY_POLICY: &str =
     "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'";
 
 /// Findings are shown in full until there are this many, or they take this many bytes.

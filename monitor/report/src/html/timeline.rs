@@ -43,7 +43,7 @@ pub fn in_order(finding: &Finding, names: Names) -> Markup {
         ol.timeline {
             @for (index, event) in events.iter().enumerate() {
                 li.(lanes.colour(event.thread)).right[event.thread != events[0].thread] {
-                    @if has_region && index == 1 { span.region { "between its two accesses" } }
+                    @if has_region && index == 1 { span.region { "the other thread comes in between" } }
                     div.card { p.thread { (text(&names.thread(event))) } (step(event)) }
                 }
             }
