@@ -36,15 +36,15 @@ tests:
   - name: lasting blindness names its reason
     interval: 1m
     input_series:
-      - {series: 'racewatch_blind{service="cache",reason="permission"}', values: 1x20}
+      - {series: 'racewatch_blind{service="cache",reason="refused"}', values: 1x20}
     alert_rule_test:
       - {alertname: RacewatchBlind, eval_time: 14m, exp_alerts: []}
       - alertname: RacewatchBlind
         eval_time: 15m
         exp_alerts:
-          - exp_labels: {severity: warning, service: cache, reason: permission}
+          - exp_labels: {severity: warning, service: cache, reason: refused}
             exp_annotations:
-              summary: "racewatch cannot see all of cache: permission"
+              summary: "racewatch cannot see all of cache: refused"
               runbook: /usr/share/doc/racewatch/runbook.md#racewatchblind
 
   - name: a lasting excess fires; spending the whole budget does not
