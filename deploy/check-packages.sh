@@ -6,13 +6,22 @@ deb=${1:?usage: $0 DEB STATIC}
 static=${2:?usage: $0 DEB STATIC}
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 
+# `cargo install` shares the compiled dependencies. It would also take the checkout's own crates for the commit's, and
+# the next build would take the commit's for the checkout's, so those are removed before and after.
+clean_own_crates() (
+    cd "$checkout"
+    # shellcheck disable=SC2046 # a list of words
+    cargo clean --quiet --release $(sed -n 's/^name = "\(racewatch.*\)"/--package \1/p' monitor/*/Cargo.toml)
+)
+
 work=$(mktemp -d)
-trap 'rm -r "$work"' EXIT
+trap 'rm -r "$work"; clean_own_crates' EXIT
 trap 'exit 130' HUP INT TERM
 
 lintian --fail-on error,warning "$deb"
 dpkg-deb --extract "$deb" "$work/deb"
 install -D "$static" "$work/static/racewatch"
+clean_own_crates
 cargo install --locked --git "file://$checkout" --rev "$(git -C "$checkout" rev-parse HEAD)" --root "$work/cargo" \
     --target-dir "${CARGO_TARGET_DIR:-$checkout/target}" racewatch
 

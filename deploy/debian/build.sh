@@ -28,6 +28,7 @@ put systemd/racewatch.service -t "$root/lib/systemd/system"
 put systemd/sysusers.conf "$root/usr/lib/sysusers.d/racewatch.conf"
 put systemd/prevent.conf prometheus/alerts.yml grafana/dashboard.json -t "$share/racewatch"
 put ../docs/* debian/copyright -t "$doc"
+put debian/lintian-overrides "$share/lintian/overrides/racewatch"
 
 "$binary" manuals "$work"
 put "$work"/man/*.1 -t "$share/man/man1"
