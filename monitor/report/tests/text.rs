@@ -47,6 +47,13 @@ fn names_of_locks_and_threads_stay_text() {
 }
 
 #[test]
+fn a_lock_with_no_name_gets_no_second_noun() {
+    let mut finding = common::kinds().findings.remove(0);
+    finding.events[0].holding[0].name = "a lock".to_owned();
+    assert!(text::finding(&finding, PLAIN).contains("by thread 11 \"till\", holding a lock\n"));
+}
+
+#[test]
 fn colour_adds_only_escape_codes() {
     let coloured = text::report(&common::sample(), Style { colour: true, ..PLAIN });
     assert!(coloured.contains("\x1b[31mconfirmed data race\x1b[0m"));

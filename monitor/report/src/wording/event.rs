@@ -68,8 +68,8 @@ pub fn object_kind(kind: ObjectKind) -> (&'static str, &'static str) {
 pub fn object(object: &Object) -> String {
     let name = printable(&object.name);
     let (noun, mode) = object_kind(object.kind);
-    // What has no symbol may be named by its kind already: `thread 4712`, `mutex 2`.
-    if name.split(' ').take(2).any(|word| word == noun) && name != noun {
+    // What has no symbol may be named by its kind already: `thread 4712`, `mutex 2`, `a lock`.
+    if name.starts_with("a ") || name.split(' ').take(2).any(|word| word == noun) && name != noun {
         name + mode
     } else {
         format!("{noun} {name}{mode}")
