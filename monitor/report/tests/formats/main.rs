@@ -42,7 +42,7 @@ fn prefixed(report: &Report, prefix: &str) -> Report {
 fn run(command: &mut Command) -> Option<Output> {
     match command.output() {
         Err(error) if error.kind() == ErrorKind::NotFound => {
-            writeln!(std::io::stderr(), "SKIPPED: {} is not installed", command.get_program().display()).unwrap();
+            let _ = writeln!(std::io::stderr(), "SKIPPED: {} is not installed", command.get_program().display());
             None
         }
         output => Some(output.unwrap()),
