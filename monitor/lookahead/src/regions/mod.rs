@@ -49,6 +49,21 @@ pub(crate) fn entries(trace: &Trace) -> impl Iterator<Item = Sighting> {
     find::regions(trace).into_iter().filter_map(|region| entry::sighting(trace, &region))
 }
 
+/// Whether the way through the region rests on something that could say whose turn it is. Such state is read a little
+/// late, and at the hold it may have been the other thread's.
+fn may_take_turns(trace: &Trace, region: &Region) -> bool {
+    let (first, last) = (&trace.steps[region.first], &trace.steps[region.last]);
+    let is_heeded = |step: &&Step| step.tested.is_some_and(|(_, time)| time < last.time());
+    let mut heeded =
+        trace.steps.iter().filter(is_heeded).filter(|it| it.address() != first.address() && !trace.is_lock(it));
+    heeded.any(|step| {
+        let is_under_lock = trace.sections.at(step.time()).next().is_some();
+        let is_raised_flag = step.loaded == 1 && step.access().operand.least_size() <= 4;
+        let is_passed_on = step.address().is_some_and(|address| trace.steps_on(address).any(|it| it.access().writes()));
+        is_under_lock && (step.is_compared || is_raised_flag || is_passed_on)
+    })
+}
+
 impl Lookahead {
     /// For a thread that was held on its way to the `known` bytes.
     pub fn breach(&mut self, view: View, snapshot: &Snapshot, known: Known, intrusion: Intrusion) -> Option<Breach> {
@@ -69,8 +84,12 @@ impl Lookahead {
             link: region.link,
             is_split,
             is_locked: trace.sections.throughout(first.time(), last.time()).has_exclusive(),
-            // Under a lock, other state that is tested on the way has been ruled out as a re-check.
-            is_sure: last.last_guess == 0 && (is_split || region.link != Link::Update || last.completes),
+            is_sure: last.last_guess == 0
+                && if is_split {
+                    !may_take_turns(&trace, &region)
+                } else {
+                    region.link != Link::Update || last.completes
+                },
             is_compared: last.is_compared,
             is_tested: last.tested.is_some(),
             is_straight: last.sighting.source.is_some_and(|source| source.straight),

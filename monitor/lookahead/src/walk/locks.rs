@@ -124,11 +124,17 @@ impl Walk<'_> {
         }
         let (lock, point) = (self.word(touch.address), self.point(loaded));
         match change {
-            Change::Takes { shared: true } | Change::Releases { shared: true } if !loaded.module.is_rust => {}
-            Change::Takes { shared } => self.acquire(lock, shared, Taking::Inline, point),
-            Change::Releases { shared } => self.release(lock, shared, point),
-            Change::MayRelease if self.trace.sections.holds(lock.location) => self.release(lock, false, point),
-            Change::MayRelease => {}
+            Change::Takes { shared } if !shared || loaded.module.is_rust => {
+                self.acquire(lock, shared, Taking::Inline, point)
+            }
+            Change::Releases { shared } if !shared || loaded.module.is_rust => self.release(lock, shared, point),
+            // A plain store of anything but 0 only moves the owner on to another state.
+            _ if self.trace.sections.holds(lock.location)
+                && (instruction.has_lock_prefix() || stored.bits & mask(size) == 0) =>
+            {
+                self.release(lock, false, point)
+            }
+            _ => {}
         }
     }
 }

@@ -9,6 +9,8 @@
 long x, y, version, sink;
 int claimed, dirty;
 atomic_long counter;
+atomic_int state;
+pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER, outer = PTHREAD_MUTEX_INITIALIZER;
 
 APART long get(void) { LOCKED(long seen = x); return seen; }
@@ -31,6 +33,20 @@ void claims_first(void) {
     LOCKED(int mine = !claimed; if (mine) claimed = 1; long seen = x);
     if (mine) { LOCKED(x = seen + 1; claimed = 0); }
     sink = 0;
+}
+void takes_turns(void) {
+    LOCKED(while (dirty != 0) pthread_cond_wait(&changed, &lock); long seen = x);
+    LOCKED(x = seen + 1; dirty = 1);
+    sink = 0;
+}
+void owns_in_two_states(void) {
+    int idle = 0;
+    if (!atomic_compare_exchange_strong(&state, &idle, 1))
+        return;
+    long seen = x;
+    atomic_store_explicit(&state, 2, memory_order_release);
+    x = seen + 1;
+    atomic_store_explicit(&state, 0, memory_order_release);
 }
 void swaps(void) { long seen = counter; while (!atomic_compare_exchange_weak(&counter, &seen, seen + 1)) continue; }
 void two_counters(void) { take(); LOCKED(y += 5); sink = 0; }

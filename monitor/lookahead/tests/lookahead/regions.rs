@@ -69,6 +69,14 @@ fn a_split_update_is_broken_by_any_write_but_a_check_only_by_one_that_falsifies_
     }
 }
 
+#[test]
+fn an_update_by_the_thread_whose_turn_it_is_proves_nothing() {
+    for program in PROGRAMS.iter() {
+        assert_eq!(breach(program, "takes_turns", 3, 4).map(|shape| shape.is_sure), Some(false));
+        assert_eq!(breach(program, "owns_in_two_states", 3, 4), None);
+    }
+}
+
 /// Another thread that comes by while this one has yet to take the outer lock is not known to be let in afterwards.
 #[test]
 fn a_hold_outside_a_lock_that_spans_the_region_proves_nothing() {
