@@ -1,7 +1,7 @@
 # `make demo` and `make test` work on a fresh Debian or Ubuntu machine: they install what is missing.
 
 # rustup may install cargo here in the middle of a run. Only a shell other than sh makes old versions of make see it.
-export PATH := $(HOME)/.cargo/bin:$(PATH)
+export PATH := $(HOME)/.cargo/bin:$(PATH):$(abspath $(or $(CARGO_TARGET_DIR),target))/tools/usr/bin
 SHELL := bash
 
 RACEWATCH := $(or $(CARGO_TARGET_DIR),target)/release/racewatch
@@ -21,17 +21,21 @@ deps:
 demo: build
 	@deploy/demo.sh "$(RACEWATCH)"
 
-test: deps
+# The tests' packages are fetched while the tests are built.
+test: build-deps
+	deploy/install-deps.sh test & cargo test --workspace --no-run && wait $$!
 	cargo test --workspace
 	CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER=deploy/as-root.sh \
-		cargo test --release -p racewatch --test live -- --ignored --test-threads=1
+		cargo test --workspace --test live --test daemon -- --ignored --test-threads=1
 
-lint: deps
+lint: deps check-deploy
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets -- -D warnings
-	mypy --strict --cache-dir=/dev/null bench
+	mypy --strict --cache-dir=/dev/null bench deploy
 
 # Every figure, or some: make bench ARGS="detection 'race_*' --seconds 10"
 bench: build
 	@deploy/install-deps.sh bench
 	python3 -m bench $(or $(ARGS),all) --binary "$(RACEWATCH)"
+
+include deploy/packages.mk
