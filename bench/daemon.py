@@ -28,7 +28,7 @@ SERVICES = 8
 FINDINGS = 10_000
 SCRAPES = 200
 RESTARTS = 1_000
-KILLS = 60
+KILLS = 40
 
 
 @dataclass(frozen=True)

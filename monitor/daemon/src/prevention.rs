@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use racewatch_model::report::{Finding, Verdict};
+use racewatch_model::report::{Finding, Kind, Verdict};
 use racewatch_store::Entry;
 use serde::Deserialize;
 
@@ -74,7 +74,19 @@ pub struct Prevention {
     pub passes: Passes,
 }
 
+/// What a finding's guard depends on: it must cover the related accesses too.
+fn extent(finding: &Finding) -> (&str, Kind, usize) {
+    (&finding.id, finding.kind, finding.related.len())
+}
+
 impl Prevention {
+    /// News of a finding that calls for a wider guard does not wait for the next poll.
+    pub fn notice(&mut self, news: &Finding) {
+        if self.findings.iter().any(|known| known.id == news.id && known.related.len() < news.related.len()) {
+            self.next_poll = Duration::ZERO;
+        }
+    }
+
     /// `ours` are the findings that the daemon may have guarded so far. `evidence` is called only if a job is due.
     pub fn job(
         &mut self,
@@ -96,8 +108,6 @@ impl Prevention {
         self.next_poll = now + POLL_INTERVAL;
 
         let evidence: Vec<_> = findings.iter().filter_map(evidence).collect();
-        // A guard must cover a finding's related accesses too.
-        let extent = |finding: &Finding| (finding.id.clone(), finding.kind, finding.related.len());
         if !evidence.iter().map(extent).eq(self.findings.iter().map(extent)) {
             self.processes.values_mut().for_each(|it| (it.attempts, it.is_settled) = (0, false));
         }

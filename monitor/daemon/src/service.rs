@@ -113,8 +113,8 @@ impl Service {
     pub fn start(&mut self, budget: f64, archive: &mut Archive, events: &SyncSender<Event>, now: Duration) {
         let service = &self.config.name;
         let order = self.order(budget);
-        let job =
-            Job::Watch { settings: self.config.watch.clone(), lessons: archive.lessons(service), order: order.clone() };
+        let lessons = archive.lessons(service);
+        let job = Job::Watch { settings: self.config.watch.clone(), lessons, order: order.clone() };
         match Child::spawn(job, service, events.clone()) {
             Ok(child) => {
                 info!(service, processes = order.processes.len(), "watching");
@@ -208,6 +208,7 @@ impl Service {
         let (id, kind, verdict, variable) =
             (finding.id.clone(), finding.kind, finding.verdict, finding.variable.clone());
         let is_withdrawal = sighting.is_withdrawal;
+        self.prevention.notice(finding);
         match archive.record(service, sighting) {
             None => self.totals.dropped_events += 1,
             Some(true) if verdict != Verdict::Benign => {
