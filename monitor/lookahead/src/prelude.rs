@@ -69,7 +69,7 @@ fn prelude(trace: &Trace, access: &Step) -> Prelude {
     // Whoever waits for an answer after a signal has not simply run on.
     let notice = trace.sections.notices.iter().rfind(|notice| is_near(notice.point.time));
     let is_other_load = |step: &&Step| step.access().form == Form::Plain && step.point.site != access.point.site;
-    let tests = trace.steps.iter().filter(|step| is_near(step.time())).filter(is_other_load);
+    let tests = trace.steps.iter().filter(|step| leads_up(step.point)).filter(is_other_load);
     Prelude {
         is_fresh: is_fresh(address),
         hands_over: trace

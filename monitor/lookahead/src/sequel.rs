@@ -45,20 +45,26 @@ pub struct Store {
     pub access: Access,
     /// The value is computed from the one that was there.
     pub is_update: bool,
+    /// It lies on the likely path.
+    pub is_likely: bool,
 }
 
 impl Lookahead {
     pub fn sequel(&mut self, view: View, snapshot: &Snapshot, known: Option<Known>) -> Sequel {
         let mut sequel = Sequel::default();
         for manner in [Manner::Following].into_iter().chain([Manner::Straying; STRAYING_RUNS]) {
-            sequel.add(&self.follow(view, snapshot, known, manner), known.map(|known| known.address));
+            sequel.add(
+                &self.follow(view, snapshot, known, manner),
+                known.map(|known| known.address),
+                manner == Manner::Following,
+            );
         }
         sequel
     }
 }
 
 impl Sequel {
-    fn add(&mut self, trace: &Trace, first: Option<Addr>) {
+    fn add(&mut self, trace: &Trace, first: Option<Addr>, is_likely: bool) {
         let opening = first.and_then(|address| trace.opening(address));
         self.feeds_swap |= opening.is_some_and(|step| step.feeds_swap);
         self.swaps_at = self.swaps_at.into_iter().chain(trace.first_swap).min();
@@ -66,7 +72,12 @@ impl Sequel {
         for (step, sighting) in trace.steps.iter().zip(trace.sightings()).skip(opening.iter().count()) {
             let (Some(address), access) = (step.address(), sighting.access) else { continue };
             if access.writes() {
-                self.stores.push(Store { address, access, is_update: step.is_update() || step.stored.is_none() });
+                self.stores.push(Store {
+                    address,
+                    access,
+                    is_likely,
+                    is_update: step.is_update() || step.stored.is_none(),
+                });
             } else if !sighting.locks.has_exclusive() && access.form == Form::Plain && access.operand.least_size() <= 8
             {
                 self.loads.push(Load { address, time: step.time(), is_compared: step.is_compared });

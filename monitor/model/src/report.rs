@@ -49,6 +49,8 @@ pub struct Coverage {
     pub candidates_tested: u64,
     pub traps: u64,
     pub holds: u64,
+    /// Traps and samples that did not fit into the kernel's buffer.
+    pub lost_records: u64,
     /// Findings left out by `--suppressions`.
     pub suppressed: u64,
     /// One sentence for each thing that could not be seen.

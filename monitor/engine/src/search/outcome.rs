@@ -181,9 +181,11 @@ impl Search {
             }
             _ if !was_hit => 0.0,
             // A check fails only for some values, so a meeting that broke nothing says little.
-            _ if candidate.is_region() => 0.04 * (1.0 + usage.holds as f32 * parallel as f32),
+            _ if candidate.is_region() && running.traps.iter().any(|trap| trap.overtaken) => 0.04,
+            _ if candidate.is_region() => 0.03 * (1.0 + usage.holds as f32 * parallel as f32),
             Way::FromRareSide if candidate.bytes.is_some_and(|bytes| bytes.global) => 0.2 * usage.holds as f32,
-            _ if near_misses > 0 && usage.holds > 0 => expected as f32,
+            // Two threads may happen to share a CPU for a moment, so the first few watches prove little.
+            _ if near_misses > 0 && usage.holds > 0 => (expected as f32).min(0.2 * candidate.tries as f32),
             _ if candidate.is_bare() || candidate.needs_census() => 0.003,
             _ => 0.25,
         };

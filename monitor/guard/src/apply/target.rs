@@ -21,7 +21,9 @@ pub struct Memory(File);
 impl Memory {
     pub fn open(thread: Tid) -> Result<Self, Error> {
         let file = OpenOptions::new().read(true).write(true).open(format!("/proc/{thread}/mem"));
-        file.map(Self).map_err(Error::doing("open the process's memory (run as root)"))
+        file.map(Self).map_err(Error::doing(
+            "open the process's memory (run as root, or with CAP_SYS_PTRACE and CAP_DAC_OVERRIDE)",
+        ))
     }
 
     pub fn read(&self, at: u64, len: usize) -> Result<Vec<u8>, Error> {

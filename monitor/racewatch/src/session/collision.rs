@@ -20,6 +20,7 @@ use super::roles::{self, Role};
 /// How often the bytes are read again after a collision, to see whether they ever change.
 const REREADS: u32 = 12;
 const REREAD_BYTES: u64 = 32;
+const LOOKS_AROUND: usize = 4;
 
 pub struct Arrival {
     pub hit: Hit,
@@ -156,6 +157,11 @@ impl Session {
                 last.holding.extend(held.iter().cloned());
             }
             side.holding.extend(held);
+        }
+        // A race may be part of a region that no sample has led to yet.
+        let snapshots = arrivals.iter().filter_map(|arrival| arrival.hit.snapshot.as_ref());
+        for snapshot in snapshots.filter(|_| collision.region.is_none()) {
+            (0..LOOKS_AROUND).for_each(|_| self.look_ahead(snapshot, racewatch_lookahead::Place::Chosen));
         }
         if let Some((disorder, flag)) = collision.region.is_none().then(|| self.disorder(arrivals)).flatten() {
             collision.disorder = Some(disorder);

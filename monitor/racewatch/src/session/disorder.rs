@@ -38,7 +38,9 @@ impl Session {
         let is_flag = |(word, raised): &&(Neighbour, Access)| {
             let moved = Addr(writer.bytes.address.0.wrapping_add_signed(word.offset));
             reading.heeded.iter().any(|heeded| heeded.is_like(word))
-                && !stores.iter().any(|later| [word.address, moved].contains(&later.address) && later.access != *raised)
+                && !stores.iter().any(|later| {
+                    [word.address, moved].contains(&later.address) && later.access != *raised && later.is_likely
+                })
         };
         let flag = writing.stores.iter().rfind(is_flag).map(|&(_, store)| store);
         let is_wiped = clears_pointer

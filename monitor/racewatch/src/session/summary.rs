@@ -16,6 +16,7 @@ impl Session {
             duration_ms: self.now().as_millis() as u64,
             target_cpu_ms: self.meter.target_cpu.as_millis() as u64,
             first_watch_ms: self.first_watch.map(|time| time.as_millis() as u64),
+            lost_records: self.kernel.counters().lost_records,
             ..self.search.coverage()
         }
     }
@@ -59,7 +60,7 @@ impl Session {
                 "child processes were not watched: too many, 32-bit, or not permitted",
             ),
             (self.locks.order.turned_away, "lock orders were not kept, as the table was full"),
-            (counters.lost_records, "records were lost, as the kernel's buffer was full"),
+            (coverage.lost_records, "records were lost, as the kernel's buffer was full"),
             (self.explainer.pending as u64, "findings are missing, as their debug information took too long to load"),
         ];
         let in_use = self.catalogue.entries().iter().filter(|entry| self.tally.has_run(entry.module.id));

@@ -11,7 +11,7 @@ use racewatch_daemon::select::ProcessId;
 use racewatch_daemon::unix_time;
 use racewatch_engine::Share;
 use racewatch_model::Lesson;
-use racewatch_model::report::{Coverage, Finding, Report};
+use racewatch_model::report::{Finding, Report};
 use racewatch_probe::{Kernel, Process, scheduling};
 use racewatch_report::suppressions::Suppressions;
 use racewatch_store::Sighting;
@@ -155,12 +155,7 @@ impl Watcher {
         }
         let refusal = self.processes.values().flatten().next().cloned();
         let processes = self.session.as_ref().map_or(0, Session::processes);
-        tell(News::Progress(Box::new(Progress {
-            dropped_events: lost_records(&coverage),
-            coverage,
-            processes,
-            refusal,
-        })))
+        tell(News::Progress(Box::new(Progress { dropped_events: coverage.lost_records, coverage, processes, refusal })))
     }
 }
 
@@ -171,8 +166,4 @@ fn check_readable(process: &Process) -> Result<()> {
     opened.transpose().map(drop).with_context(|| {
         format!("cannot read {}; give the daemon CAP_DAC_READ_SEARCH and CAP_SYS_ADMIN", executable.display())
     })
-}
-
-fn lost_records(coverage: &Coverage) -> u64 {
-    coverage.blind.iter().find_map(|sentence| sentence.split_once(" records were lost")?.0.parse().ok()).unwrap_or(0)
 }
