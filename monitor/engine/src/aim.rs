@@ -20,6 +20,8 @@ const NESTINGS: u32 = 12;
 /// How many addresses a census takes, and how many threads are caught to be followed.
 const CENSUS: u32 = 160;
 const FOLLOWED: u32 = 6;
+/// A number of near misses.
+const CLOSELY_SHARED: u32 = 12;
 /// Hits a second.
 const FREQUENT: f64 = 2000.0;
 
@@ -123,6 +125,8 @@ fn pair(candidate: &Candidate, [a, b]: [&SiteInfo; 2], sites: &Sites) -> Option<
             latest.map(|bytes| Draft { needs: Needs::Everyone, ..survey(data(bytes, false), 12, window) })
         }
         Traffic::Scattered if candidate.bare == 0 && tries % 4 != 3 => None,
+        // Objects that threads share within moments are few at a time, though a short watch may see each only once.
+        Traffic::Scattered if candidate.near_misses >= CLOSELY_SHARED && tries % 4 != 3 => None,
         // Among many objects, only a data watchpoint lets the partners run at full speed during a hold.
         Traffic::Scattered if tries % 4 == 1 => by_address().or_else(|| from_rare_side(a)),
         Traffic::Scattered if tries % 8 > 0 => from_rare_side(a).or_else(by_address),
