@@ -1,7 +1,7 @@
 # `make demo` and `make test` work on a fresh Debian or Ubuntu machine: they install what is missing.
 
 # rustup may install cargo here in the middle of a run. Only a shell other than sh makes old versions of make see it.
-export PATH := $(HOME)/.cargo/bin:$(PATH):$(abspath $(or $(CARGO_TARGET_DIR),target))/tools/usr/bin
+export PATH := $(HOME)/.cargo/bin:$(PATH)
 SHELL := bash
 
 RACEWATCH := $(or $(CARGO_TARGET_DIR),target)/release/racewatch

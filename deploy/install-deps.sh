@@ -5,7 +5,7 @@ cd "$(dirname "$0")/.."
 
 for_build="build-essential clang libelf-dev zlib1g-dev libsqlite3-dev pkg-config"
 for_test="$for_build golang-go dwz gcc-multilib memcached libmemcached-tools python3 mypy"
-for_test="$for_test chromium python3-jsonschema curl openssl procps systemd"
+for_test="$for_test chromium python3-jsonschema curl openssl procps systemd prometheus prometheus-alertmanager"
 case "${1:-}" in
 build) wanted=$for_build ;;
 test) wanted=$for_test ;;
@@ -30,26 +30,18 @@ install_missing() {
     done
     [ $# -gt 0 ] || return 0
     echo "Installing $*"
+    # These would start as services that listen beyond loopback. The tests start their own.
+    for package; do
+        case $package in
+        prometheus*) [ ! -d /run/systemd/system ] || deploy/as-root.sh systemctl mask "$package" ;;
+        esac
+    done
     deploy/as-root.sh apt-get update -q
     deploy/as-root.sh env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends "$@"
 }
 
 # shellcheck disable=SC2086 # a list of words
 install_missing $wanted
-
-# Installing these would start them as services that listen beyond loopback, so they are only unpacked.
-if [ "$1" != build ] && ! { command -v prometheus && command -v prometheus-alertmanager && command -v promtool; } >/dev/null; then
-    tools=${CARGO_TARGET_DIR:-target}/tools
-    echo "Unpacking Prometheus and Alertmanager into $tools"
-    mkdir -p "$tools"
-    cd "$tools"
-    apt-cache show prometheus >/dev/null 2>&1 || "$OLDPWD/deploy/as-root.sh" apt-get update -q
-    # Older releases have promtool in the server's package.
-    # shellcheck disable=SC2046 # one word or none
-    apt-get download -q prometheus prometheus-alertmanager $(apt-cache pkgnames promtool)
-    for package in ./*.deb; do dpkg-deb --extract "$package" . && rm "$package"; done
-    cd "$OLDPWD"
-fi
 
 rust=$(rustc --version 2>/dev/null | cut -d ' ' -f 2)
 if dpkg --compare-versions "${rust:-0}" lt "$oldest_rust"; then
