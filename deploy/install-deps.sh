@@ -5,7 +5,8 @@ cd "$(dirname "$0")/.."
 
 for_build="build-essential clang libelf-dev zlib1g-dev libsqlite3-dev pkg-config"
 for_test="$for_build golang-go dwz gcc-multilib memcached libmemcached-tools python3 mypy"
-for_test="$for_test chromium python3-jsonschema curl openssl procps systemd prometheus prometheus-alertmanager"
+# What these recommend is large, and includes further services.
+lean="chromium python3-jsonschema curl openssl procps systemd prometheus prometheus-alertmanager"
 case "${1:-}" in
 build) wanted=$for_build ;;
 test) wanted=$for_test ;;
@@ -23,6 +24,7 @@ if ! command -v dpkg-query >/dev/null; then
     exit 1
 fi
 
+recommends=true
 install_missing() {
     for package; do
         shift
@@ -37,11 +39,17 @@ install_missing() {
         esac
     done
     deploy/as-root.sh apt-get update -q
-    deploy/as-root.sh env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends "$@"
+    deploy/as-root.sh env DEBIAN_FRONTEND=noninteractive apt-get install -qy -o "APT::Install-Recommends=$recommends" "$@"
 }
 
 # shellcheck disable=SC2086 # a list of words
 install_missing $wanted
+if [ "$1" != build ]; then
+    recommends=false
+    # shellcheck disable=SC2086
+    install_missing $lean
+    recommends=true
+fi
 
 rust=$(rustc --version 2>/dev/null | cut -d ' ' -f 2)
 if dpkg --compare-versions "${rust:-0}" lt "$oldest_rust"; then
