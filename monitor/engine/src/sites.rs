@@ -89,7 +89,7 @@ impl SiteInfo {
 
     pub fn ends_region(&self) -> bool {
         self.access.next.is_some()
-            && (self.is_update() || self.gap_after >= REGION || self.gap_after >= 2 * self.gap_before.max(1))
+            && (self.is_update() || self.gap_after >= REGION || self.gap_after / 2 >= self.gap_before.max(1))
     }
 }
 
