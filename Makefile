@@ -26,7 +26,7 @@ test: build-deps
 	deploy/install-deps.sh test & cargo test --workspace --no-run && wait $$!
 	cargo test --workspace
 	CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER=deploy/as-root.sh \
-		cargo test --workspace --test live --test daemon -- --ignored --test-threads=1
+		cargo test --workspace --test live --test daemon --test hive --test expose -- --ignored --test-threads=1
 
 lint: deps check-deploy
 	cargo fmt --all --check

@@ -7,6 +7,8 @@ latency    memcached's p99 latency, watched against unwatched
 bystander  what a process loses while another is watched
 guards     what a guard costs: one pass, against a mutex, the pause to install, and on memcached
 daemon     what the daemon costs, as root; patterns choose among idle, crowd, scrapes, restarts and kills
+hive       how much sooner a fleet finds a cold race, and the server under load, as root
+expose     how soon rare bugs fail, beside repetition under stress and ThreadSanitizer
 all        each of these in turn
 
 racewatch is run through sudo when the caller is not root.
@@ -18,7 +20,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import CHECKOUT, Failure, budgets, bystander, daemon, detection, guards, latency, wounding
+from . import CHECKOUT, Failure, budgets, bystander, daemon, detection, expose, guards, hive, latency, wounding
 from .options import TOOLS, Options
 
 PARTS = {
@@ -29,6 +31,8 @@ PARTS = {
     "bystander": bystander.run,
     "guards": guards.run,
     "daemon": daemon.run,
+    "hive": hive.run,
+    "expose": expose.run,
 }
 
 

@@ -12,8 +12,10 @@ use racewatch_symbols::DebugSearch;
 use serde::Deserialize;
 use serde::de::IntoDeserializer;
 
+use crate::commands::expose::{ExposeOptions, ReplayOptions};
 use crate::service::daemon::DaemonOptions;
 use crate::service::findings::FindingsOptions;
+use crate::service::hive::HiveOptions;
 
 /// Finds data races in live, unmodified processes, with hardware watchpoints.
 #[derive(Parser)]
@@ -48,6 +50,10 @@ pub enum Command {
     /// Keep the findings of a report from happening in a running process; show what is guarded; undo it
     #[command(subcommand)]
     Guard(GuardCommand),
+    /// For tests only: start a command and delay its threads on purpose, so that a rare bug fails
+    Expose(ExposeOptions),
+    /// Bring back the failure of a schedule file that `expose` left
+    Replay(ReplayOptions),
     /// List the race candidates of a binary, without running anything
     Scan(ScanOptions),
     /// Add names and source lines to a JSON report that was made on a host without debug information
@@ -55,8 +61,10 @@ pub enum Command {
     Symbolise(SymboliseOptions),
     /// Watch the services that a configuration selects, store their findings, and serve metrics and a web page
     Daemon(DaemonOptions),
-    /// List, show, mute or export the findings that the daemon has stored
+    /// List, show, mute or export the findings that a daemon or a hive has stored
     Findings(FindingsOptions),
+    /// The server through which a fleet of daemons shares the search and its findings
+    Hive(HiveOptions),
     /// Do one job for the daemon
     #[command(hide = true)]
     Worker {

@@ -1,6 +1,7 @@
 //! One module for each command.
 
 pub mod doctor;
+pub mod expose;
 pub mod guard;
 mod live;
 pub mod manuals;

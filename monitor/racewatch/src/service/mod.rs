@@ -2,4 +2,5 @@
 
 pub mod daemon;
 pub mod findings;
+pub mod hive;
 pub mod worker;

@@ -1,0 +1,1 @@
+//! Provokes failures in a command on purpose, and brings them back.

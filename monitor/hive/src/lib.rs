@@ -1,0 +1,1 @@
+//! The fleet server, and the client that hosts and operators reach it with.

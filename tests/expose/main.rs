@@ -1,0 +1,1 @@
+//! `expose` and `replay`, on real programs.

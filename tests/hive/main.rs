@@ -1,0 +1,1 @@
+//! The hive, with real daemons and databases.
