@@ -4,9 +4,10 @@
 export PATH := $(HOME)/.cargo/bin:$(PATH)
 SHELL := bash
 
-RACEWATCH := $(or $(CARGO_TARGET_DIR),target)/release/racewatch
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+RACEWATCH := $(TARGET)/release/racewatch
 
-.PHONY: build build-deps deps demo test lint bench
+.PHONY: build build-deps deps demo test test-kernels fuzz lint bench
 .NOTPARALLEL:
 
 build: build-deps
@@ -28,9 +29,18 @@ test: build-deps
 	CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER=deploy/as-root.sh \
 		cargo test --workspace --test live --test daemon --test hive --test expose -- --ignored --test-threads=1
 
+# Boots Debian's 6.1 and 6.12 under QEMU.
+test-kernels: build
+	@deploy/install-deps.sh kernels
+	tests/kernels/run.sh "$(RACEWATCH)" "$(TARGET)/kernels"
+
+# A minute for each parser, or otherwise: make fuzz ARGS="600 dwarf go"
+fuzz: deps
+	tests/fuzz/run.sh $(or $(ARGS),60)
+
 lint: deps check-deploy
 	cargo fmt --all --check
-	cargo clippy --workspace --all-targets -- -D warnings
+	cargo clippy --workspace --all-targets --all-features -- -D warnings
 	mypy --strict --cache-dir=/dev/null bench deploy
 
 # Every figure, or some: make bench ARGS="detection 'race_*' --seconds 10"

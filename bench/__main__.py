@@ -10,6 +10,7 @@ daemon     what the daemon costs, as root; patterns choose among idle, crowd, sc
 hive       how much sooner a fleet finds a cold race, and the server under load, as root
 expose     how soon rare bugs fail, beside repetition under stress and ThreadSanitizer
 all        each of these in turn
+soak       an hour of the daemon over services that keep restarting, as root
 
 racewatch is run through sudo when the caller is not root.
 """
@@ -20,7 +21,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import CHECKOUT, Failure, budgets, bystander, daemon, detection, expose, guards, hive, latency, wounding
+from . import CHECKOUT, Failure, budgets, bystander, daemon, detection, expose, guards, hive, latency, soak, wounding
 from .options import TOOLS, Options
 
 PARTS = {
@@ -55,7 +56,7 @@ def parser() -> argparse.ArgumentParser:
     verbatim = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser("python3 -m bench", description=__doc__, formatter_class=verbatim)
     add = parser.add_argument
-    add("part", choices=[*PARTS, "all"])
+    add("part", choices=[*PARTS, "all", "soak"])
     add("patterns", nargs="*", default=["*"], help="globs on program names, such as 'race_*'")
     add("--binary", type=Path, default=CHECKOUT / "target/release/racewatch")
     add("--programs", type=Path, default=CHECKOUT / "tests/programs", metavar="DIR", help="default: tests/programs")
@@ -69,6 +70,7 @@ def parser() -> argparse.ArgumentParser:
     add("--pairs", type=count, default=60, help="latency, bystander, guards: pairs of slices (60)")
     add("--slice-seconds", type=positive, default=0.5, help="length of a slice (0.5)")
     add("--settle-seconds", type=positive, default=0.4, help="from racewatch's start to the slice (0.4)")
+    add("--minutes", type=count, default=60, help="soak: how long (60)")
     return parser
 
 
@@ -78,7 +80,7 @@ def main() -> None:
     try:
         with tempfile.TemporaryDirectory(prefix="racewatch-bench-") as scratch:
             options = Options(scratch=Path(scratch), **arguments)
-            for run in PARTS.values() if part == "all" else [PARTS[part]]:
+            for run in PARTS.values() if part == "all" else [(PARTS | {"soak": soak.run})[part]]:
                 run(options)
     except (Failure, OSError) as failure:
         sys.exit(f"bench: {failure}")

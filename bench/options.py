@@ -22,3 +22,4 @@ class Options:
     pairs: int
     slice_seconds: float
     settle_seconds: float
+    minutes: int

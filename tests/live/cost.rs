@@ -47,4 +47,17 @@ fn the_first_watch_comes_soon_and_in_little_memory() {
     std::thread::sleep(std::time::Duration::from_secs(1));
     let peak_kb: u64 = status(&monitor.pid(), "VmHWM").unwrap().parse().unwrap();
     assert!(peak_kb < 50_000, "{peak_kb} kB");
+    let in_the_kernel: u32 = descriptor_facts(&monitor.pid(), "memlock:").iter().sum();
+    assert!((1 << 20..16 << 20).contains(&in_the_kernel), "{in_the_kernel} bytes");
+    println!("{peak_kb} kB, and {in_the_kernel} bytes in the kernel");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn threads_that_live_for_microseconds_stay_within_the_budget() {
+    let program = Program::build("late.c");
+    let target = program.start_with(&["brief"]);
+    target.process.signal(rustix::process::Signal::USR1);
+    let coverage = target.attach(&["--duration", "4s"]).coverage;
+    assert!(coverage.watches > 0 && coverage.cost_percent <= coverage.budget_percent, "{coverage:#?}");
 }

@@ -96,6 +96,6 @@ fn missing_privileges_and_taken_registers_name_the_remedy() {
     };
     assert_fails(&without_capabilities(&["attach", &program.start().pid()]), 1, "CAP_BPF");
     assert_fails(&without_capabilities(&["doctor"]), 1, "CAP_BPF");
-    assert_fails(&racewatch(["attach", &program.start_with(&["debugger"]).pid()]), 1, "debug registers");
+    assert_fails(&racewatch(["attach", &program.start_with(&["debugger", "4"]).pid()]), 1, "debug registers");
     assert_fails(&racewatch(["run", "--", "/no/such/command"]), 1, "cannot start /no/such/command");
 }

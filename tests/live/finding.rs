@@ -71,11 +71,30 @@ fn races_are_confirmed_in_every_language_and_kind_of_memory() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_static_unoptimised_or_fixed_address_build_is_no_obstacle() {
-    for flags in [&["-static"][..], &["-O0"], &["-no-pie", "-fno-pic", "-Os"]] {
-        let program = Program::build_with("sessions.c", flags);
-        assert_eq!(program.start().first_confirmed().variable.as_deref(), Some("session.refcount"), "{flags:?}");
+fn no_way_to_build_or_link_is_an_obstacle() {
+    for compiler in [
+        "gcc -O2 -static",
+        "gcc -O0",
+        "gcc -Os -no-pie -fno-pic",
+        "clang -O2 -fuse-ld=lld",
+        "gcc -O2 -fuse-ld=mold",
+        "musl-gcc -O2",
+        "musl-gcc -O2 -static",
+    ] {
+        let program = Program::build_by(compiler, "race_cold_refund.c", &["-g", "-pthread"]);
+        let finding = confirmed(&program.start().attach(&["--budget", "5%", "--until", "any", "--duration", PATIENCE]));
+        assert!(is_on_marks(&finding, "race_cold_refund.c") && finding.variable.is_some(), "{compiler}: {finding:#?}");
+        // None but the second has frame pointers.
+        let functions = || finding.events[0].stack.iter().filter_map(|frame| frame.function.as_deref());
+        assert!(functions().any(|function| function == "rig_enter"), "{compiler}: {finding:#?}");
     }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_one_debug_register_that_a_debugger_has_left_is_used() {
+    let program = Program::build("sessions.c");
+    assert!(is_on_marks(&program.start_with(&["debugger", "3"]).first_confirmed(), "sessions.c"));
 }
 
 #[test]
@@ -97,6 +116,7 @@ fn correct_programs_that_look_guilty_never_page() {
         "clean_ticket_two_words.c",
         "clean_token_ring.c",
         "clean_seqlock_writers.c",
+        "clean_fenced_epochs.c",
         "clean_chase_lev.c",
         "clean_forked_globals.c",
         "clean_go_pool.go",

@@ -15,6 +15,12 @@ fn report_of(mut monitor: Started) -> Report {
     parse(&json)
 }
 
+fn unshare() -> Command {
+    let mut command = Command::new("unshare");
+    command.args(["--pid", "--fork", "--kill-child", "--mount-proc"]);
+    command
+}
+
 /// Attaches before the program has anything to race on.
 fn found_later(arguments: &[&str]) -> (Finding, String) {
     let program = Program::build("late.c");
@@ -71,11 +77,6 @@ fn a_deleted_binary_and_an_exited_main_thread_are_no_obstacle() {
 #[ignore = "needs root"]
 fn either_side_may_be_in_a_pid_namespace() {
     let program = Program::build("sessions.c");
-    let unshare = || {
-        let mut command = Command::new("unshare");
-        command.args(["--pid", "--fork", "--kill-child", "--mount-proc"]);
-        command
-    };
     assert!(is_on_marks(&Target::start(unshare().arg(&program.path).arg("300")).first_confirmed(), "sessions.c"));
 
     let report = program.file("report.json");
@@ -83,6 +84,35 @@ fn either_side_may_be_in_a_pid_namespace() {
     let status = unshare().args(["sh", "-c", script]).arg(&program.path).arg(RACEWATCH).arg(&report).status().unwrap();
     assert_eq!(status.code(), Some(66));
     assert!(confirmed(&parse(&fs::read_to_string(report).unwrap())).events.iter().all(|event| event.thread.0 < 100));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn in_nested_namespaces_a_path_means_the_targets_file() {
+    let (inner, outer) = (Program::build("sessions.c"), Program::build("pace.c"));
+    let debug = inner.strip().join("service.debug");
+    fs::copy(&outer.path, outer.file("service.debug")).unwrap();
+    let script = r#"mount --bind "$0" "$2" && mount --bind "$1" "$2.debug" && exec "$2" 300"#;
+    let mut command = unshare();
+    command.arg("unshare").args(unshare().get_args()).args(["sh", "-c", script]);
+    let finding = Target::start(command.args([&inner.path, &debug, &outer.path])).first_confirmed();
+    assert_eq!(finding.variable.as_deref(), Some("session.refcount"));
+    assert_eq!(outer.path.to_str(), Some(&*finding.events[0].stack[0].module));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_child_with_the_id_of_an_earlier_one_is_a_new_process() {
+    let (first, second) = (Program::build("pace.c"), Program::build("sessions.c"));
+    let script = r#"
+        ( "$0" 300 & sleep 1.5; echo $! >&2; kill -9 $!; wait
+          echo $(($! - 1)) > /proc/sys/kernel/ns_last_pid; "$1" 300 & wait ) >/dev/null &
+        exec "$2" attach $! --until any --duration 90s --format json"#;
+    let output =
+        unshare().args(["sh", "-c", script]).args([&first.path, &second.path]).arg(RACEWATCH).output().unwrap();
+    let finding = confirmed(&parse(&stdout(&output)));
+    assert!(is_on_marks(&finding, "sessions.c"));
+    assert_eq!(stderr(&output).lines().next(), Some(&*finding.events[0].process.unwrap().to_string()));
 }
 
 #[test]

@@ -30,12 +30,6 @@ fn assert_full_speed(target: &mut Target, unwatched: f64) {
     assert!(best > unwatched / 2.5, "{best} against {unwatched}");
 }
 
-fn kernel_objects(pid: &str, kind: &str) -> Vec<u32> {
-    let infos =
-        fs::read_dir(format!("/proc/{pid}/fdinfo")).unwrap().flatten().flat_map(|fd| fs::read_to_string(fd.path()));
-    infos.filter_map(|info| info.lines().find_map(|line| line.strip_prefix(kind)?.trim().parse().ok())).collect()
-}
-
 fn at_random_moments(mut disturb: impl FnMut(&mut Target, Started, f64)) {
     let program = Program::build("pace.c");
     let mut target = program.start();
@@ -53,7 +47,7 @@ fn at_random_moments(mut disturb: impl FnMut(&mut Target, Started, f64)) {
 fn after_sigkill_the_target_runs_at_full_speed_and_nothing_stays_loaded() {
     at_random_moments(|target, mut monitor, unwatched| {
         let pid = monitor.pid();
-        let (programs, maps) = (kernel_objects(&pid, "prog_id:"), kernel_objects(&pid, "map_id:"));
+        let (programs, maps) = (descriptor_facts(&pid, "prog_id:"), descriptor_facts(&pid, "map_id:"));
         let watchdog = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap();
         assert!(programs.len() >= 6 && maps.len() >= 6 && !watchdog.is_empty());
         monitor.signal(Signal::KILL);
@@ -88,4 +82,16 @@ fn a_target_under_a_strict_seccomp_filter_survives() {
     assert_eq!(status(&target.pid(), "TracerPid").as_deref(), Some("0"));
     // This asserts that it ends in good order.
     target.failures();
+}
+
+#[test]
+#[ignore = "needs root"]
+fn fibers_on_tiny_stacks_and_go_stacks_that_move_survive() {
+    for (name, turn) in [("sessions.c", "fibers"), ("deep.go", "")] {
+        let program = Program::build(name);
+        let target = program.start_with(&[turn]);
+        let finding = confirmed(&target.attach(&["--budget", "20%", "--until", "any", "--duration", PATIENCE]));
+        assert!(is_on_marks(&finding, name), "{finding:#?}");
+        assert!(target.failures() == 0 || turn == "fibers");
+    }
 }

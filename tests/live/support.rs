@@ -41,15 +41,19 @@ impl Program {
     }
 
     pub fn build_with(name: &str, flags: &[&str]) -> Self {
-        let (folder, source) = (tempfile::tempdir().unwrap(), source(name));
-        let path = folder.path().join("service");
-        let words = match name.rsplit('.').next().unwrap() {
+        let compiler = match name.rsplit('.').next().unwrap() {
             "c" => "gcc -O2 -g -pthread",
             "cpp" => "g++ -std=c++17 -O2 -g -pthread",
             "rs" => "rustc -O -g --edition 2021",
             _ => "go build",
         };
-        let mut words = words.split(' ');
+        Self::build_by(compiler, name, flags)
+    }
+
+    pub fn build_by(compiler: &str, name: &str, flags: &[&str]) -> Self {
+        let (folder, source) = (tempfile::tempdir().unwrap(), source(name));
+        let path = folder.path().join("service");
+        let mut words = compiler.split(' ');
         let mut command = Command::new(words.next().unwrap());
         succeed(
             command
@@ -219,6 +223,13 @@ pub fn status(pid: &str, field: &str) -> Option<String> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
     let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
     Some(value.split_whitespace().next()?.to_owned())
+}
+
+/// The numbers that follow `field` in what the kernel says of a process's descriptors.
+pub fn descriptor_facts(pid: &str, field: &str) -> Vec<u32> {
+    let infos =
+        fs::read_dir(format!("/proc/{pid}/fdinfo")).unwrap().flatten().flat_map(|fd| fs::read_to_string(fd.path()));
+    infos.filter_map(|info| info.lines().find_map(|line| line.strip_prefix(field)?.trim().parse().ok())).collect()
 }
 
 /// Starts racewatch in the background, and waits until it has begun to watch.

@@ -21,7 +21,7 @@ const NESTINGS: u32 = 12;
 const CENSUS: u32 = 160;
 const FOLLOWED: u32 = 6;
 /// A number of near misses.
-const CLOSELY_SHARED: u32 = 12;
+const CLOSELY_SHARED: u64 = 12;
 /// Hits a second.
 const FREQUENT: f64 = 2000.0;
 

@@ -15,7 +15,7 @@ pub(crate) const STRONG: f32 = 25.0;
 /// How many more watches a collision gets, to show that an update is lost or what a store writes.
 pub(crate) const FOLLOW_UPS: u8 = 8;
 /// One near miss could be an object that is handed over once.
-const NEAR_MISSES: u32 = 2;
+const NEAR_MISSES: u64 = 2;
 const CENSUSES: u32 = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -61,10 +61,10 @@ pub(crate) struct Candidate {
     pub bytes: Option<Bytes>,
     /// How often two threads touched the same bytes with no common lock, and with one. For a nesting, `bare` says
     /// that its locks could be part of a cycle.
-    pub bare: u32,
-    pub guarded: u32,
+    pub bare: u64,
+    pub guarded: u64,
     /// How often traps, and no guess, have shown two threads on the same bytes.
-    pub near_misses: u32,
+    pub near_misses: u64,
     pub traffic: Traffic,
     /// The hits of the latest watch by site were several, and on different objects.
     pub is_spread: bool,

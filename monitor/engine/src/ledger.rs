@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use racewatch_model::report::{Event, Finding, Frame, Storage, Verdict};
-use racewatch_model::{AccessId, Location, Pid};
+use racewatch_model::{AccessId, Location, Memory, Pid};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::findings;
@@ -44,8 +44,9 @@ struct Entry {
     /// A digest of the bytes at one location, to tell whether they ever change.
     contents: Option<(Location, u64)>,
     varies: bool,
-    /// Where the first collision was.
+    /// Where the first collision was, for as long as its process lasts.
     location: Option<Location>,
+    synchronises: bool,
     witnessed: Option<(Witnessed, Option<Ruling>)>,
 }
 
@@ -94,6 +95,17 @@ impl<K: Eq + std::hash::Hash> Ledger<K> {
         self.stale |= self.synchronising.insert(location);
     }
 
+    /// The process has ended, and another may have other variables at the same addresses. The findings stay.
+    pub fn forget(&mut self, pid: Pid) {
+        let is_gone = |location: &Location| location.memory == Memory::Private(pid);
+        for entry in &mut self.entries {
+            entry.synchronises |=
+                entry.location.take_if(|it| is_gone(it)).is_some_and(|it| self.synchronising.contains(&it));
+            entry.contents.take_if(|(location, _)| is_gone(location));
+        }
+        self.synchronising.retain(|location| !is_gone(location));
+    }
+
     pub fn saw_contents(&mut self, key: K, location: Location, digest: u64) {
         let entry = self.entry(key);
         entry.varies |=
@@ -133,7 +145,8 @@ impl<K: Eq + std::hash::Hash> Ledger<K> {
                     declared: witnessed.declared,
                     conduct: [first, other].map(|id| self.conduct.get(&id).copied().unwrap_or_default()),
                     varies: entry.varies,
-                    synchronises: entry.location.is_some_and(|location| self.synchronising.contains(&location)),
+                    synchronises: entry.synchronises
+                        || entry.location.is_some_and(|location| self.synchronising.contains(&location)),
                     races: last.into_iter().chain([first]).any(|end| races.contains(&(end, other))),
                 });
                 if !regions && new.verdict == Verdict::Confirmed {

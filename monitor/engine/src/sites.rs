@@ -23,15 +23,15 @@ pub(crate) struct SiteInfo {
     pub gap_before: u32,
     pub gap_after: u32,
     /// How often it was foreseen, and how often with an exclusive lock held.
-    foreseen: u32,
-    locked: u32,
+    foreseen: u64,
+    locked: u64,
     locks: Lockset,
     /// The threads that made it last, the latest first.
     pub executors: SmallVec<[Thread; EXECUTORS]>,
     pub latest: Option<(Thread, Bytes)>,
     /// How often its bytes had been touched before by the same thread alone, and how often by another.
-    pub returns: u32,
-    pub crossings: u32,
+    pub returns: u64,
+    pub crossings: u64,
     /// How likely it is to run at all: 1 once a trap has shown that it does.
     odds: f32,
     /// Recent hits, the seconds of watching in which they came, and how many watches in a row had none.
@@ -167,10 +167,10 @@ impl Sites {
         self.visitors(location).any(|site| site.access.writes())
     }
 
-    pub fn unlocked_readers(&self, location: Location) -> u32 {
+    pub fn unlocked_readers(&self, location: Location) -> u64 {
         self.touches_of(location)
             .filter(|site| site.access.action == Action::Read && !site.is_mostly_locked() && site.odds > 0.2)
-            .count() as u32
+            .count() as u64
     }
 
     /// Files what a sighting says about its site. Only one that was `foreseen` knows about locks.
@@ -206,7 +206,7 @@ impl Sites {
         site.gap_after = site.gap_after.min(sighting.gap_after);
         if foreseen {
             site.foreseen += 1;
-            site.locked += u32::from(sighting.locks.has_exclusive());
+            site.locked += u64::from(sighting.locks.has_exclusive());
             site.locks = sighting.locks;
         }
         let Some(thread) = thread else { return };
@@ -263,8 +263,31 @@ impl Sites {
         touches.push(ours);
 
         let site = &mut self.all[index as usize];
-        site.crossings += u32::from(crossed);
-        site.returns += u32::from(returned && !crossed);
+        site.crossings += u64::from(crossed);
+        site.returns += u64::from(returned && !crossed);
         conflicts
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use racewatch_model::{FileAddr, Length, ModuleId, Operand, Site};
+
+    use super::*;
+
+    #[test]
+    fn a_region_ends_where_the_gap_after_is_long_or_twice_that_before() {
+        let site = Site { module: ModuleId(0), address: FileAddr(0) };
+        let operand =
+            Operand { base: None, index: None, scale: 1, displacement: 0, relocated: true, length: Length::Bytes(4) };
+        let access =
+            Access { site, action: Action::Write, operand, form: Form::Plain, stored: None, next: Some(FileAddr(4)) };
+        let ends = |gap_before, gap_after| {
+            let mut sites = Sites::default();
+            sites.learn(None, &Sighting { gap_before, gap_after, ..Sighting::bare(access, None) }, true);
+            sites.all[0].ends_region()
+        };
+        assert!(ends(10, 20) && ends(u32::MAX, u32::MAX) && ends(300, REGION));
+        assert!(!ends(10, 19) && !ends(u32::MAX, 10) && !ends(0, 1));
     }
 }

@@ -106,6 +106,10 @@ impl Armer {
         Ok(())
     }
 
+    fn slot_of(&self, id: WatchId) -> Option<usize> {
+        self.slots.iter().position(|slot| slot.as_ref().is_some_and(|armed| armed.id == id))
+    }
+
     fn reset(&self, slot: usize, watch: &Watch) {
         macro_rules! set {
             ($($($field:ident).+ = $value:expr),*) => {$(
@@ -125,9 +129,8 @@ impl Armer {
     /// If the caller has `preempted` the herald, it can hold it with interrupts on by staying on its CPU.
     /// The result says for how long it should.
     pub fn arm_late(&mut self, id: WatchId, herald: Tid, address: Addr, preempted: bool) -> Option<Vigil> {
-        let mut slots = self.slots.iter_mut().enumerate();
-        let (slot, armed) =
-            slots.find_map(|(slot, armed)| Some((slot, armed.as_mut().filter(|armed| armed.id == id)?)))?;
+        let slot = self.slot_of(id)?;
+        let armed = self.slots[slot].as_mut()?;
         let vigil =
             Vigil { slot, until: now() + if preempted { armed.patience.max(LATE_ARMING) } else { LATE_ARMING } };
         for (thread, setting) in std::mem::take(&mut armed.late) {
@@ -144,15 +147,15 @@ impl Armer {
 
     /// Stops the watch's traps at once, and leaves the rest to `disarm`.
     pub fn cut_off(&mut self, id: WatchId) {
-        if let Some(armed) = self.slots.iter_mut().flatten().find(|armed| armed.id == id) {
+        if let Some(armed) = self.slot_of(id).and_then(|slot| self.slots[slot].as_mut()) {
             armed.close();
         }
     }
 
     /// None if the watch is not armed.
     pub fn disarm(&mut self, id: WatchId) -> Option<Usage> {
-        let mut slots = self.slots.iter_mut().enumerate();
-        let (slot, mut armed) = slots.find_map(|(slot, entry)| Some((slot, entry.take_if(|armed| armed.id == id)?)))?;
+        let slot = self.slot_of(id)?;
+        let mut armed = self.slots[slot].take()?;
         let bpf = &self.bpf;
         shared!(bpf, watches[slot].spent).store(1, SeqCst);
         armed.close();

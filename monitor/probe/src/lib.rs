@@ -7,6 +7,7 @@
 mod armer;
 mod bpf;
 mod error;
+mod features;
 mod kernel;
 mod maps;
 mod perf;
@@ -20,7 +21,8 @@ mod selftest;
 mod watchdog;
 
 pub use error::Error;
+pub use features::{Feature, features};
 pub use kernel::{Counters, Kernel, ThreadState, Threads};
-pub use process::{Process, descendants, may_read_other_users, terminate};
+pub use process::{Process, descendants, terminate};
 pub use records::{Hit, Record};
 pub use selftest::Calibration;

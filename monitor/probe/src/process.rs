@@ -13,7 +13,6 @@ use racewatch_model::{Addr, Mapping, Pid, Tid};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::process::{PidfdFlags, Signal};
-use rustix::thread::CapabilitySet;
 
 use crate::{Error, maps};
 
@@ -137,10 +136,6 @@ impl Process {
 /// Passes a request to end on to a command that racewatch has started itself, and has not yet reaped.
 pub fn terminate(child: &std::process::Child) {
     let _ = rustix::process::kill_process(rustix::process::Pid::from_child(child), Signal::TERM);
-}
-
-pub fn may_read_other_users() -> bool {
-    rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::SYS_PTRACE))
 }
 
 /// Becomes readable when the process has exited.

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use racewatch_model::{Location, Nesting};
+use racewatch_model::{Location, Nesting, Pid};
 use rustc_hash::FxHashMap;
 
 const LONGEST_CYCLE: usize = 6;
@@ -39,9 +39,7 @@ impl LockOrder {
     pub fn add(&mut self, now: Duration, nesting: Nesting, is_lasting: bool) -> Option<Vec<Rc<Nesting>>> {
         if now >= self.next_sweep {
             self.next_sweep = now + HEAP_MEMORY / 4;
-            self.edges.values_mut().for_each(|edges| edges.retain(|edge| edge.expires > now));
-            self.edges.retain(|_, edges| !edges.is_empty());
-            self.count = self.edges.values().map(Vec::len).sum();
+            self.retain(|edge| edge.expires > now);
         }
         let mut path = vec![Rc::new(nesting)];
         if self.count < MAX_EDGES {
@@ -53,6 +51,17 @@ impl LockOrder {
         }
         let mut effort = SEARCH_EFFORT;
         (2..=LONGEST_CYCLE).any(|length| self.extend(&mut path, length, &mut effort)).then_some(path)
+    }
+
+    /// The process has ended, and another may have other locks at the same addresses.
+    pub fn forget(&mut self, pid: Pid) {
+        self.retain(|edge| edge.nesting.thread.pid != pid);
+    }
+
+    fn retain(&mut self, is_kept: impl Fn(&Edge) -> bool) {
+        self.edges.values_mut().for_each(|edges| edges.retain(&is_kept));
+        self.edges.retain(|_, edges| !edges.is_empty());
+        self.count = self.edges.values().map(Vec::len).sum();
     }
 
     fn extend(&self, path: &mut Vec<Rc<Nesting>>, length: usize, effort: &mut u32) -> bool {

@@ -53,9 +53,9 @@ impl Search {
                 self.queue.update(Subject::pair(id, conflict.other), thread.pid, &self.sites, |candidate| {
                     candidate.bytes = Some(conflict.bytes);
                     let is_bare = conflict.by_other_thread && !conflict.common_lock;
-                    candidate.bare += u32::from(is_bare);
-                    candidate.near_misses += u32::from(is_bare && conflict.is_real);
-                    candidate.guarded += u32::from(conflict.common_lock);
+                    candidate.bare += u64::from(is_bare);
+                    candidate.near_misses += u64::from(is_bare && conflict.is_real);
+                    candidate.guarded += u64::from(conflict.common_lock);
                 });
             }
         }
@@ -93,7 +93,7 @@ impl Search {
         }
         let may_close_cycle = self.nested[1].contains(&outer) && self.nested[0].contains(&inner);
         if self.threads.is_concurrent(pid) {
-            self.queue.update(Subject::Nesting(at), pid, &self.sites, |it| it.bare |= u32::from(may_close_cycle));
+            self.queue.update(Subject::Nesting(at), pid, &self.sites, |it| it.bare |= u64::from(may_close_cycle));
         }
     }
 
@@ -105,7 +105,7 @@ impl Search {
         self.sighted(trap.thread, &trap.sighting, false);
         if let Some(running) = self.running.iter_mut().find(|running| running.watch.id == trap.watch) {
             running.traps.push(trap);
-            self.queue.get_mut(running.ticket).bare += 2 * u32::from(trap.overtaken);
+            self.queue.get_mut(running.ticket).bare += 2 * u64::from(trap.overtaken);
         }
     }
 

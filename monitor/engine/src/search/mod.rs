@@ -120,10 +120,11 @@ pub struct Search {
     exploring: Account,
     /// The share of recent look-aheads that found a new site.
     novelty: f64,
-    /// What an armed data watchpoint has lately cost in slower string copies, and for how long one was armed.
-    slow_copies: (f64, f64),
-    /// Up to when armed time is paid for, and what it costs at present, in seconds a second.
-    armed_time: (Duration, f64),
+    slow_copies: SlowCopies,
+    /// Up to when armed time is paid for.
+    armed_paid_until: Duration,
+    /// What it costs at present, in seconds a second.
+    armed_price: f64,
     focus: Option<Focus>,
     host: Host,
     threads: Threads,
@@ -147,6 +148,12 @@ pub struct Search {
     totals: Totals,
 }
 
+/// What an armed data watchpoint has lately cost in slower string copies, and for how long one was armed, in seconds.
+struct SlowCopies {
+    cost: f64,
+    armed_for: f64,
+}
+
 #[derive(Default)]
 struct Totals {
     started: u64,
@@ -165,8 +172,9 @@ impl Search {
             exploring: Account { balance: budget.account.balance * schedule::MOST_EXPLORING },
             budget,
             novelty: 1.0,
-            slow_copies: (0.0002, 0.05),
-            armed_time: (Duration::ZERO, 0.0),
+            slow_copies: SlowCopies { cost: 0.0002, armed_for: 0.05 },
+            armed_paid_until: Duration::ZERO,
+            armed_price: 0.0,
             focus: None,
             host: Host::new(),
             threads: Threads::default(),
@@ -203,7 +211,7 @@ impl Search {
             Observation::Disarmed { watch, usage } => self.disarmed(now, watch, usage),
             Observation::Spent(cost, time) => {
                 self.budget.charge(cost, time.as_secs_f64());
-                self.slow_copies.0 += if cost == Cost::Armed { time.as_secs_f64() } else { 0.0 };
+                self.slow_copies.cost += if cost == Cost::Armed { time.as_secs_f64() } else { 0.0 };
             }
             Observation::Explored(time) => self.exploring.balance -= time.as_secs_f64(),
         }

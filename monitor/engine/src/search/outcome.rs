@@ -202,7 +202,8 @@ impl Search {
         costs.iter().for_each(|&(cost, seconds)| self.budget.charge(cost, seconds));
         if running.watches_data() {
             let memory = (-armed_for / 2.0).exp();
-            self.slow_copies = (self.slow_copies.0 * memory, self.slow_copies.1 * memory + armed_for);
+            self.slow_copies.cost *= memory;
+            self.slow_copies.armed_for = self.slow_copies.armed_for * memory + armed_for;
         }
         let probes = running.watch.probes.len();
         self.totals.watches += if usage.armed > 0 { probes as u64 } else { 0 };

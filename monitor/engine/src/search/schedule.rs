@@ -137,9 +137,8 @@ impl Search {
     }
 
     pub(super) fn pay_for_armed_time(&mut self, now: Duration) {
-        let (since, price) = self.armed_time;
-        self.budget.charge(Cost::Armed, price * now.saturating_sub(since).as_secs_f64());
-        self.armed_time.0 = now;
+        let since = std::mem::replace(&mut self.armed_paid_until, now);
+        self.budget.charge(Cost::Armed, self.armed_price * now.saturating_sub(since).as_secs_f64());
         if !self.running.is_empty() {
             self.host.in_use(now);
         }
@@ -155,7 +154,7 @@ impl Search {
         }
         let price =
             |(thread, (armed, inherited))| Some(self.threads.get(thread)?.price(&self.prices, armed, inherited));
-        self.armed_time.1 = registers.into_iter().filter_map(price).sum();
+        self.armed_price = registers.into_iter().filter_map(price).sum();
     }
 
     fn next_plan(&mut self, now: Duration) -> Option<(Ticket, Plan)> {
@@ -183,7 +182,7 @@ impl Search {
             let mut recruiter = Recruiter {
                 threads: &self.threads,
                 prices: &self.prices,
-                data_price: self.slow_copies.0 / self.slow_copies.1,
+                data_price: self.slow_copies.cost / self.slow_copies.armed_for,
                 rng: &mut self.rng,
             };
             let id = WatchId(self.totals.started + 1);

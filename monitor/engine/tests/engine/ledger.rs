@@ -93,3 +93,14 @@ fn later_evidence_changes_a_verdict_and_a_benign_race_hides_no_other() {
     );
     assert_ne!(findings[0].id, findings[1].id);
 }
+
+#[test]
+fn what_a_process_used_a_word_for_says_nothing_of_the_next_with_its_id() {
+    let mut ledger = ledger(&[witnessed(Some("lock"), [10, 20])]);
+    ledger.synchronises(location(0));
+    ledger.forget(Pid(1));
+    ledger.count(1, location(0), true);
+    ledger.explained(1, witnessed(Some("total"), [30, 40]));
+    let verdicts: Vec<_> = ledger.judge().iter().map(|judgement| judgement.ruling.verdict).collect();
+    assert_eq!(verdicts, [Verdict::Benign, Verdict::Suspected]);
+}

@@ -53,10 +53,14 @@ fn lock(name: char) -> Lock {
     }
 }
 
-/// Each is a thread's number, the outer lock, the inner lock and any gates.
+/// Each is a thread's number, the outer lock, the inner lock and any gates, or else the end of the program.
 fn cycle_length(nestings: &[&str], apart: Duration) -> Option<usize> {
     let mut order = LockOrder::default();
     let cycles = nestings.iter().zip(0..).filter_map(|(text, n)| {
+        if *text == "exec" {
+            order.forget(Pid(1));
+            return None;
+        }
         let letters: Vec<_> = text.chars().collect();
         let nesting = Nesting {
             thread: Thread { pid: Pid(1), tid: Tid(letters[0] as u32) },
@@ -91,6 +95,7 @@ fn readers_neither_block_each_other_nor_make_a_gate() {
 }
 
 #[test]
-fn locks_on_the_heap_are_forgotten() {
+fn locks_on_the_heap_and_those_of_an_earlier_program_are_forgotten() {
+    assert_eq!(cycle_length(&["1AB", "exec", "2BA"], Duration::ZERO), None);
     assert_eq!(cycle_length(&["1AB", "2BA"], Duration::from_secs(120)), None);
 }

@@ -15,8 +15,14 @@ pub struct Meter {
     pub one_off: Duration,
     pub target_cpu: Duration,
     paid_at: Duration,
-    /// When the host's totals were last read, and those totals plus what the targets have added since.
-    host: Option<(Duration, u64, Duration)>,
+    host: Option<HostTotals>,
+}
+
+/// As they were when last read, plus what the targets have added since.
+struct HostTotals {
+    read_at: Duration,
+    switches: u64,
+    cpu: Duration,
 }
 
 /// The kernel counts the host's CPU time in hundredths of a second, and reading it is dear on a large machine.
@@ -69,7 +75,7 @@ impl Session {
         let now = self.now();
         let cpu = self.targets.take_cpu(now);
         self.meter.target_cpu += cpu;
-        self.meter.host.iter_mut().for_each(|(.., all_cpu)| *all_cpu += cpu);
+        self.meter.host.iter_mut().for_each(|host| host.cpu += cpu);
         // Time in which racewatch was stopped earns nothing beyond what the targets' own CPU time does.
         let watched = now - std::mem::replace(&mut self.meter.paid_at, now);
         let watched = if self.signals.take_continued() { watched.min(cpu) } else { watched };
@@ -80,16 +86,13 @@ impl Session {
     pub(super) fn meter_host(&mut self, switches: u64) {
         let now = self.now();
         // A thread that sleeps and wakes counts one switch, and the host two.
-        let accounted =
-            self.meter.host.map(|(since, all_switches, all_cpu)| (since, all_switches + 2 * switches, all_cpu));
-        self.meter.host = accounted;
-        if accounted.is_none_or(|(since, ..)| now >= since + HOST_PERIOD)
-            && let Some((all_switches, all_cpu)) = host_totals()
+        self.meter.host.iter_mut().for_each(|host| host.switches += 2 * switches);
+        if self.meter.host.as_ref().is_none_or(|host| now >= host.read_at + HOST_PERIOD)
+            && let Some((switches, cpu)) = host_totals()
+            && let Some(old) = self.meter.host.replace(HostTotals { read_at: now, switches, cpu })
         {
-            self.meter.host = Some((now, all_switches, all_cpu));
-            let Some((since, switches, cpu)) = accounted else { return };
-            let others = Others { switches: all_switches.saturating_sub(switches), cpu: all_cpu.saturating_sub(cpu) };
-            self.observe(Observation::Host { span: now - since, others });
+            let others = Others { switches: switches.saturating_sub(old.switches), cpu: cpu.saturating_sub(old.cpu) };
+            self.observe(Observation::Host { span: now - old.read_at, others });
         }
     }
 

@@ -242,6 +242,10 @@ impl Session {
         self.next_poll = now + Duration::from_secs_f64(affordable.min(RAREST_POLL.as_secs_f64()));
         self.polls += 1;
 
+        for &pid in &poll.ended {
+            self.locks.order.forget(pid);
+            self.ledger.forget(pid);
+        }
         poll.expired.iter().for_each(|&pid| self.targets.remap(pid, &mut self.catalogue, now));
         if !poll.remapped.is_empty() {
             self.one_off(|session| session.load(&poll.remapped));

@@ -68,6 +68,8 @@ pub struct Poll {
     /// Processes whose code has changed, and those whose map is merely old.
     pub remapped: Vec<Pid>,
     pub expired: Vec<Pid>,
+    /// Those that have exited or run another program. Their ids and addresses may come to mean other things.
+    pub ended: Vec<Pid>,
 }
 
 #[derive(Default)]
@@ -76,6 +78,9 @@ pub struct Targets {
     /// Children are taken on only if they are still there at the next poll. Most do not live that long.
     newborn: BTreeSet<Pid>,
     births: u64,
+    /// Processes that were found to have exited only when another came with their id.
+    replaced: Vec<Pid>,
+    pub ended: u64,
     pub listed: Vec<report::Target>,
     /// Children that were started during the watching and taken on, and children that could not be.
     pub born: u64,
@@ -111,12 +116,17 @@ impl Targets {
             next_cpu_reading: Duration::ZERO,
             switches: None,
         };
-        self.all.insert(pid, target);
+        self.replaced.extend(self.all.insert(pid, target).map(|_| pid));
         Ok(())
     }
 
+    /// False for a new process that has the id of one that was.
+    fn is_watched(&self, pid: Pid) -> bool {
+        self.all.get(&pid).is_some_and(|known| !known.process.has_exited())
+    }
+
     pub fn adopt(&mut self, kernel: &Kernel, process: Process) -> Result<()> {
-        if self.all.get(&process.pid).is_some_and(|known| !known.process.has_exited()) {
+        if self.is_watched(process.pid) {
             return Ok(());
         }
         ensure!(self.all.len() < MAX_PROCESSES, "no more than {MAX_PROCESSES} processes can be watched together");
@@ -147,18 +157,23 @@ impl Targets {
     /// `births` is how many processes the targets have started so far.
     pub fn poll(&mut self, kernel: &Kernel, births: u64, now: Duration) -> Poll {
         if std::mem::replace(&mut self.births, births) != births || !self.newborn.is_empty() {
-            let unknown = kernel.targets().into_iter().filter(|pid| !self.all.contains_key(pid));
+            let unknown = kernel.targets().into_iter().filter(|&pid| !self.is_watched(pid));
             let (survivors, newborn): (BTreeSet<_>, _) = unknown.partition(|pid| self.newborn.contains(pid));
             self.newborn = newborn;
             self.born += survivors.len() as u64;
             survivors.into_iter().for_each(|pid| self.add_child(kernel, pid));
         }
-        let mut poll = Poll::default();
+        let mut poll = Poll { ended: std::mem::take(&mut self.replaced), ..Poll::default() };
         self.all.retain(|&pid, target| {
             let _ = target.threads.read(&mut target.states);
+            if target.exec_id != u64::MAX && target.states.first().is_some_and(|it| it.exec_id != target.exec_id) {
+                target.sleepers = Sleepers::default();
+                poll.ended.push(pid);
+            }
             target.sleepers.update(now, &target.states);
             // The id is checked last: until the process has exited, no other can have taken it over.
             if target.process.has_exited() {
+                poll.ended.push(pid);
                 return false;
             }
             poll.counters.extend(target.states.iter().map(|state| state.counters));
@@ -175,6 +190,7 @@ impl Targets {
             }
             true
         });
+        self.ended += poll.ended.len() as u64;
         poll
     }
 

@@ -37,6 +37,10 @@ impl Traps {
     }
 }
 
+fn take(waiting: &mut Vec<Arrival>, is_wanted: impl Fn(&Arrival) -> bool) -> Option<Arrival> {
+    Some(waiting.swap_remove(waiting.iter().position(is_wanted)?))
+}
+
 impl Session {
     pub(super) fn trapped(&mut self, hit: Hit) {
         let (aim, is_followed) = (self.search.aim(hit.watch, hit.probe), self.search.follows(hit.watch));
@@ -94,13 +98,7 @@ impl Session {
                     && other.hit.thread != arrival.hit.thread
                     && other.access.conflicts_with(&access)
             };
-            match self
-                .traps
-                .passers
-                .iter()
-                .position(is_partner)
-                .map(|position| self.traps.passers.swap_remove(position))
-            {
+            match take(&mut self.traps.passers, is_partner) {
                 Some(other) => _ = self.missed_narrowly(&other, &arrival),
                 None => self.traps.passers.push(arrival),
             }
@@ -110,7 +108,7 @@ impl Session {
     fn pair_up(&mut self, ours: Arrival) {
         let is_other_half =
             |half: &Arrival| (half.hit.watch, half.hit.collision) == (ours.hit.watch, ours.hit.collision);
-        match self.traps.halves.iter().position(is_other_half).map(|position| self.traps.halves.swap_remove(position)) {
+        match take(&mut self.traps.halves, is_other_half) {
             Some(theirs) => _ = self.collided(if ours.hit.held { [ours, theirs] } else { [theirs, ours] }),
             None => self.traps.halves.push(ours),
         }
