@@ -8,6 +8,7 @@ import json
 import os
 import random
 import shutil
+import socket
 import subprocess
 import time
 from collections.abc import Callable
@@ -27,8 +28,18 @@ def cache_life(memcached: Path, seconds: int) -> bool:
     port = free_port()
     with background([memcached, "-l", LOOPBACK, "-p", str(port), "-t", "4", "-u", "nobody"]) as server:
         await_listener(port)
-        said = output(["memcaslap", "-s", f"{LOOPBACK}:{port}", "-c", "4", "-P", "1k", "-v", "1", "-t", f"{seconds}s"])
-        return "verify_failed: 0\n" in said and server.poll() is None
+        return all([round_trips(port) for _ in range(10 * seconds)]) and server.poll() is None
+
+
+def round_trips(port: int) -> bool:
+    """Stores and fetches some values over a connection of its own, and then rests."""
+    values = {b"%d" % random.randrange(10_000): random.randbytes(50).hex().encode() for _ in range(20)}
+    asked = b"".join(b"set %s 0 0 100\r\n%s\r\nget %s\r\n" % (key, value, key) for key, value in values.items())
+    with socket.create_connection((LOOPBACK, port)) as client, client.makefile("rb") as answers:
+        client.sendall(asked + b"quit\r\n")
+        answered = answers.read()
+    time.sleep(0.1)
+    return answered == b"".join(b"STORED\r\nVALUE %s 0 100\r\n%s\r\nEND\r\n" % pair for pair in values.items())
 
 
 def packer_life(pigz: Path, seconds: int) -> bool:

@@ -46,14 +46,38 @@ pub enum Call {
     },
 }
 
-pub fn classify(name: &str) -> Option<Call> {
-    // glibc and musl know one function by several names, which differ in these prefixes.
+/// A function that measures the string in its first argument, or compares it with that in the second.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Inspection {
+    pub compares: bool,
+    pub stops_at_nul: bool,
+    /// The register that says how many bytes it looks at, at most.
+    pub limit: Option<Reg>,
+}
+
+pub fn inspection(name: &str) -> Option<Inspection> {
+    let (compares, stops_at_nul, limit) = match string_function(name)? {
+        "memcmp" | "memcmpeq" | "bcmp" => (true, false, Some(Reg::RDX)),
+        "strncmp" => (true, true, Some(Reg::RDX)),
+        "strcmp" => (true, true, None),
+        "strnlen" => (false, true, Some(Reg::RSI)),
+        "strlen" => (false, true, None),
+        _ => return None,
+    };
+    Some(Inspection { compares, stops_at_nul, limit })
+}
+
+/// glibc and musl know one function by several names, which differ in these prefixes.
+fn bare(name: &str) -> &str {
     let bare = name.trim_start_matches('_');
-    let bare =
-        ["GI_", "libc_"].iter().fold(bare, |bare, prefix| bare.trim_start_matches(prefix).trim_start_matches('_'));
+    ["GI_", "libc_"].iter().fold(bare, |bare, prefix| bare.trim_start_matches(prefix).trim_start_matches('_'))
+}
+
+pub fn classify(name: &str) -> Option<Call> {
+    let bare = bare(name);
     lock(bare)
         .or_else(|| c_runtime(bare))
-        .or_else(|| copy(name, bare))
+        .or_else(|| copy(name))
         .or_else(|| cxx(name))
         .or_else(|| rust(name).or_else(|| go_never_returns(name).then_some(Call::NoReturn)))
 }
@@ -153,20 +177,22 @@ fn c_runtime(name: &str) -> Option<Call> {
     })
 }
 
-fn copy(name: &str, bare: &str) -> Option<Call> {
-    use Reg as R;
+/// The standard name, if this could be one of a memory or string function.
+fn string_function(name: &str) -> Option<&str> {
     /// How the names of glibc's implementations go on, as in `__memmove_avx_unaligned_erms`.
     const VARIANTS: [&str; 7] = ["chk", "sse", "ssse3", "avx", "evex", "erms", "generic"];
 
-    let bare = bare.trim_start_matches("explicit_");
+    let bare = bare(name).trim_start_matches("explicit_");
     let (function, variant) = bare.split_once('_').filter(|_| name.starts_with("__")).unwrap_or((bare, ""));
-    if !variant.is_empty() && !VARIANTS.iter().any(|known| variant.starts_with(known)) {
-        return None;
-    }
+    (variant.is_empty() || VARIANTS.iter().any(|known| variant.starts_with(known))).then_some(function)
+}
+
+fn copy(name: &str) -> Option<Call> {
+    use Reg as R;
     let all = |pointer, length| Some(Span { pointer, length: Some(length), limit: None });
     let first = |pointer| Some(Span { pointer, length: None, limit: None });
     let within = |pointer, limit| Some(Span { pointer, length: None, limit: Some(limit) });
-    let (writes, reads) = match function {
+    let (writes, reads) = match string_function(name)? {
         "memcpy" | "memmove" | "mempcpy" => (all(R::RDI, R::RDX), all(R::RSI, R::RDX)),
         "bcopy" => (all(R::RSI, R::RDX), all(R::RDI, R::RDX)),
         "memset" => (all(R::RDI, R::RDX), None),

@@ -20,6 +20,8 @@ const NESTINGS: u32 = 12;
 /// How many addresses a census takes, and how many threads are caught to be followed.
 const CENSUS: u32 = 160;
 const FOLLOWED: u32 = 6;
+/// Arming a watch costs as much as two or three holds, so a good candidate gets more than that.
+const HOLDS: u32 = 5;
 /// A number of near misses.
 const CLOSELY_SHARED: u64 = 12;
 /// Hits a second.
@@ -149,8 +151,8 @@ fn region(candidate: &Candidate, [entry, remote]: [&SiteInfo; 2]) -> Draft {
         needs: Needs::Everyone,
         executors: executors(&[entry, remote]),
         window: time_for(3, entry),
-        traps: 32,
-        holds: 3,
+        traps: 48,
+        holds: HOLDS,
         seeds: 0,
     };
     from_rare_side(entry).filter(|_| is_lopsided && candidate.tries % 8 != 7).unwrap_or_else(by_site)
@@ -180,7 +182,7 @@ fn by_site(candidate: &Candidate, [a, b]: [&SiteInfo; 2], sites: &Sites) -> Draf
     let is_seldom = [a, b].iter().all(|site| site.rate().is_some_and(|rate| rate < FREQUENT));
     let (traps, holds) = match candidate.is_bare() || candidate.follow_ups > 0 {
         true if is_seldom => (48, 8),
-        true => (32, 3),
+        true => (48, HOLDS),
         false if candidate.tries == 0 => (6, 0),
         false => (12, 1),
     };

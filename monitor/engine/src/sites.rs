@@ -7,8 +7,9 @@ use racewatch_model::{Access, AccessId, Approach, Bytes, Form, Location, Lockset
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-/// Touches are filed under the aligned word in which they start.
+/// Touches are filed under the aligned words that they cover. A compiler may merge the accesses to a few fields.
 const GRANULE: u64 = 8;
+const WORDS_OF_A_TOUCH: usize = 4;
 const TOUCHES_OF_A_WORD: usize = 6;
 /// When this many words are on file the older half is forgotten. Both halves take some 10 MB.
 const WORDS_OF_A_GENERATION: usize = 14_000;
@@ -111,6 +112,14 @@ pub(crate) struct Conflict {
     /// Traps have shown both.
     pub is_real: bool,
     pub bytes: Bytes,
+}
+
+/// Who had touched the bytes before.
+#[derive(Default)]
+struct Met {
+    another_thread: bool,
+    /// The same site.
+    itself: bool,
 }
 
 type Shadow = FxHashMap<Location, SmallVec<[Touch; 2]>>;
@@ -224,24 +233,43 @@ impl Sites {
             return SmallVec::new();
         };
         let locks = if foreseen { sighting.locks } else { self.all[index as usize].locks };
-        let start = bytes.location.offset % GRANULE;
-        let ours =
-            Touch { site: index, thread, start: start as u8, size: bytes.size.min(GRANULE) as u8, locks, foreseen };
-        let word = Location { offset: bytes.location.offset - start, ..bytes.location };
+        let (start, mut conflicts) = (bytes.location.offset, SmallVec::new());
+        let (end, mut met) = (start.saturating_add(bytes.size), Met::default());
+        for word in (start - start % GRANULE..end).step_by(GRANULE as usize).take(WORDS_OF_A_TOUCH) {
+            let (from, to) = (start.saturating_sub(word), (end - word).min(GRANULE));
+            let ours = Touch { site: index, thread, start: from as u8, size: (to - from) as u8, locks, foreseen };
+            self.file(Location { offset: word, ..bytes.location }, ours, bytes, &mut met, &mut conflicts);
+        }
+        let site = &mut self.all[index as usize];
+        site.crossings += u64::from(met.another_thread);
+        site.returns += u64::from(met.itself && !met.another_thread);
+        conflicts
+    }
+
+    fn file(
+        &mut self,
+        word: Location,
+        ours: Touch,
+        bytes: Bytes,
+        met: &mut Met,
+        conflicts: &mut SmallVec<[Conflict; 4]>,
+    ) {
+        let Touch { site: index, thread, locks, foreseen, .. } = ours;
         if self.young.len() >= WORDS_OF_A_GENERATION {
             std::mem::swap(&mut self.young, &mut self.old);
             self.young.clear();
         }
         let touches = self.young.entry(word).or_insert_with(|| self.old.remove(&word).unwrap_or_default());
 
-        let (mut conflicts, mut crossed, mut returned) = (SmallVec::new(), false, false);
+        let (access, from_earlier_words) = (self.all[index as usize].access, conflicts.len());
         for theirs in touches.iter() {
             let location = Location { offset: word.offset + u64::from(theirs.start), ..word };
             let Some(bytes) = bytes.overlap(&Bytes { location, size: theirs.size.into(), ..bytes }) else { continue };
             let (other, by_other_thread) = (self.all[theirs.site as usize].access, theirs.thread != thread);
-            crossed |= by_other_thread;
-            returned |= theirs.site == index;
-            if other.conflicts_with(&sighting.access) {
+            met.another_thread |= by_other_thread;
+            met.itself |= theirs.site == index;
+            if other.conflicts_with(&access) && conflicts[..from_earlier_words].iter().all(|it| it.other != other.id())
+            {
                 conflicts.push(Conflict {
                     other: other.id(),
                     by_other_thread,
@@ -261,11 +289,6 @@ impl Sites {
             .or_else(|| (touches.len() == TOUCHES_OF_A_WORD).then(|| touches.iter().position(is_read).unwrap_or(0)));
         replaced.map(|position| touches.remove(position));
         touches.push(ours);
-
-        let site = &mut self.all[index as usize];
-        site.crossings += u64::from(crossed);
-        site.returns += u64::from(returned && !crossed);
-        conflicts
     }
 }
 

@@ -68,6 +68,7 @@ impl<'a> Cpu<'a> {
         self.vectors.get_mut(register.number()).filter(|_| register.is_vector_register())
     }
 
+    #[inline]
     pub fn register(&mut self, register: Register) -> Value {
         let Some(reg) = general(register) else {
             return self.vector(register).map_or(Value::guessed(0), |lanes| lanes[0]);
@@ -76,6 +77,7 @@ impl<'a> Cpu<'a> {
         value.with(value.bits >> (8 * u32::from(is_high_byte(register))) & mask(register.size()))
     }
 
+    #[inline]
     pub fn set_register(&mut self, register: Register, value: Value) {
         let Some(reg) = general(register) else {
             if let Some(lanes) = self.vector(register) {
@@ -115,6 +117,7 @@ impl<'a> Cpu<'a> {
     }
 
     /// Loads from the memory operand. What a pointer leads to counts as computed from the pointer.
+    #[inline]
     pub fn load(&mut self, offset: u64, size: usize) -> Value {
         let Some(touch) = &mut self.touch else { return Value::guessed(0) };
         let mut value = self.memory.load(touch.address.bits.wrapping_add(offset), size);
@@ -126,12 +129,14 @@ impl<'a> Cpu<'a> {
         value
     }
 
+    #[inline]
     pub fn store(&mut self, offset: u64, size: usize, value: Value) {
         let Some(touch) = &mut self.touch else { return };
         self.memory.store(touch.address.bits.wrapping_add(offset), size, value);
         touch.stored = Some(touch.stored.map_or(value, |earlier| earlier.and(value, earlier.bits)));
     }
 
+    #[inline]
     pub fn size(instruction: &Instruction, operand: u32) -> usize {
         match instruction.op_kind(operand) {
             OpKind::Register => instruction.op_register(operand).size(),
@@ -140,6 +145,7 @@ impl<'a> Cpu<'a> {
         }
     }
 
+    #[inline]
     pub fn read(&mut self, instruction: &Instruction, operand: u32) -> Value {
         match instruction.op_kind(operand) {
             OpKind::Register => self.register(instruction.op_register(operand)),
@@ -148,6 +154,7 @@ impl<'a> Cpu<'a> {
         }
     }
 
+    #[inline]
     pub fn write(&mut self, instruction: &Instruction, operand: u32, value: Value) {
         match instruction.op_kind(operand) {
             OpKind::Register => self.set_register(instruction.op_register(operand), value),
@@ -167,6 +174,7 @@ impl<'a> Cpu<'a> {
         self.memory.load(top, 8)
     }
 
+    #[inline]
     pub fn set_flags(&mut self, result: Value, size: usize, carry: bool, overflow: bool) {
         let flag = |set: bool, bit| if set { bit } else { 0 };
         let signed = sign_extend(result.bits, size);

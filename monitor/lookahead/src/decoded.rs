@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind};
-use racewatch_code::calls::{self, Call};
+use racewatch_code::calls::{self, Call, Inspection};
 use racewatch_model::{FileAddr, Site};
 use rustc_hash::FxHashMap;
 
@@ -36,6 +36,7 @@ pub(crate) struct Block {
     pub ops: Vec<Op>,
     /// What the last instruction calls or jumps to, if its name is one that we know.
     pub known: Option<Call>,
+    pub inspection: Option<Inspection>,
     /// The block belongs to a runtime, and is not to be run.
     pub callee: Callee,
 }
@@ -63,9 +64,10 @@ impl Decoded {
         }
         let callee = callee(module, at);
         let ops = if callee == Callee::Program { self.decode(module, site) } else { Vec::new() };
-        let known = ops.last().and_then(|op| calls::classify(module.image.branch_name(&op.instruction)?));
+        let name = ops.last().and_then(|op| module.image.branch_name(&op.instruction));
+        let (known, inspection) = (name.and_then(calls::classify), name.and_then(calls::inspection));
         self.instructions += ops.len() + 2;
-        self.blocks.entry(site).or_insert(Rc::new(Block { ops, known, callee })).clone()
+        self.blocks.entry(site).or_insert(Rc::new(Block { ops, known, inspection, callee })).clone()
     }
 
     fn decode(&mut self, module: &Module, site: Site) -> Vec<Op> {

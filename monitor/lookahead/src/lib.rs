@@ -91,7 +91,14 @@ impl Lookahead {
     /// For a thread that stands before a load: the store to the same bytes that is sure to follow,
     /// if its value is computed from the one loaded.
     pub fn write_back(&mut self, view: View, snapshot: &Snapshot, known: Known) -> Option<Access> {
-        self.follow(view, snapshot, Some(known), Manner::Following).write_back(known.address)
+        let mut walk = Walk::new(view, snapshot, &mut self.knowledge, Manner::Following);
+        walk.assume(known);
+        // The thread's next access to the bytes settles it.
+        let is_settled = |trace: &Trace| match trace.opening(known.address) {
+            Some(load) => load.access().writes() || trace.steps_on(known.address).nth(1).is_some(),
+            None => !trace.steps.is_empty(),
+        };
+        walk.run_until(FOLLOWED_STEPS, is_settled).write_back(known.address)
     }
 
     fn follow(&mut self, view: View, snapshot: &Snapshot, known: Option<Known>, manner: Manner) -> Trace {

@@ -17,6 +17,9 @@ pub(crate) struct Step {
     /// What the operand's index register held.
     pub index: u64,
     pub stored: Option<Value>,
+    /// The taint that its load gives, and that of its address.
+    pub taint: u64,
+    pub led_by: u64,
     /// What the load found, and how much an update added to it.
     pub loaded: u64,
     pub added: i64,
@@ -55,6 +58,8 @@ pub(crate) struct Trace {
     pub spawns: Vec<Point>,
     /// It has made a call by which threads can wait for each other.
     pub calls_kernel: bool,
+    /// When values from several loads were compared, stored or made an address, once two critical sections had begun.
+    pub combinations: Vec<(u32, u64)>,
     /// For each bit of a taint, the load that it stands for.
     loads: [Option<u16>; 64],
     load_count: u32,
@@ -77,6 +82,7 @@ impl Trace {
             frees: Vec::new(),
             spawns: Vec::new(),
             calls_kernel: false,
+            combinations: Vec::new(),
             loads: [None; 64],
             load_count: 0,
             unused: 0,
@@ -166,6 +172,8 @@ impl Trace {
             point,
             index: 0,
             stored: None,
+            taint: 0,
+            led_by: 0,
             loaded: 0,
             added: 0,
             previous,
@@ -200,6 +208,12 @@ impl Trace {
         self.each_load(taint & self.unfollowed, |step| step.is_followed = true);
         self.unused &= !taint;
         self.unfollowed &= !taint;
+    }
+
+    pub fn combined(&mut self, taint: u64, time: u32) {
+        if taint.count_ones() > 1 && self.sections.all.len() > 1 {
+            self.combinations.push((time, taint));
+        }
     }
 
     pub fn swapped(&mut self, taint: u64, time: u32) {
@@ -243,6 +257,10 @@ impl Step {
 
     pub fn address(&self) -> Option<Addr> {
         self.sighting.bytes.map(|bytes| bytes.address)
+    }
+
+    pub fn covers(&self, address: Addr) -> bool {
+        self.sighting.bytes.is_some_and(|bytes| address.0.wrapping_sub(bytes.address.0) < bytes.size)
     }
 
     pub fn time(&self) -> u32 {

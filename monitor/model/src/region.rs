@@ -7,6 +7,8 @@ pub enum Link {
     Passing,
     /// Two loads that are taken to agree: read, remote write, read.
     Reread,
+    /// Loads of two variables in two critical sections of one lock, whose values are then combined.
+    Pairing,
     /// Stores to two variables in two critical sections of one lock.
     Companions,
     /// A store and a load of what was stored: write, remote write, read.

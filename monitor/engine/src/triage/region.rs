@@ -102,6 +102,11 @@ pub(super) fn rule(evidence: &Evidence, shape: Shape, last: Side) -> Ruling {
             "A thread reads the variable twice, and another thread changes it with nothing to keep it from between them; \
              a program that does not need the two to agree would look the same.",
         ),
+        Link::Pairing => (
+            Verdict::Suspected,
+            "Two variables are read in two critical sections and then used together, and another thread changed both in \
+             one with nothing to keep it from between them; a program that needs only rough values would look the same.",
+        ),
         Link::Companions => (
             Verdict::Suspected,
             "Two variables are changed in two critical sections, and another thread that reads both in one came by with \

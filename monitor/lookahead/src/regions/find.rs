@@ -8,6 +8,8 @@ use crate::value::Trust;
 
 /// How many stores of a critical section are paired with those of the next.
 const COMPANIONS: usize = 3;
+/// So many instructions after a load, what the thread does no longer belongs to it.
+const AFTERMATH: u32 = 200;
 
 /// Two steps of a trace.
 #[derive(Clone, Copy, Debug)]
@@ -19,7 +21,11 @@ pub(crate) struct Region {
 
 pub(crate) fn regions(trace: &Trace) -> Vec<Region> {
     let on_one_variable = (0..trace.steps.len()).filter_map(|last| ending_at(trace, last));
-    on_one_variable.filter(|region| !is_checked_again(trace, region)).chain(companions(trace)).collect()
+    on_one_variable
+        .filter(|region| !is_checked_again(trace, region))
+        .chain(companions(trace))
+        .chain(pairings(trace))
+        .collect()
 }
 
 fn ending_at(trace: &Trace, last: usize) -> Option<Region> {
@@ -121,30 +127,55 @@ fn is_checked_again(trace: &Trace, region: &Region) -> bool {
         && (is_retested || trace.steps[..region.last].iter().any(|step| claims(step) || validates(step)))
 }
 
-fn companions(trace: &Trace) -> Vec<Region> {
-    let stores = |section: &Section| {
-        let inside = |(_, step): &(usize, &Step)| section.covers(step.time()) && step.access().writes();
-        let stores = trace.steps.iter().enumerate().filter(inside).filter(|(_, step)| !trace.is_lock(step));
-        stores
-            .filter(|(_, step)| step.address().is_some() && step.access().operand.index.is_none())
-            .take(COMPANIONS)
-            .collect::<Vec<_>>()
-    };
-    let mut regions = Vec::new();
+/// Each critical section that the run began, with the next of the same lock.
+fn successive(trace: &Trace) -> impl Iterator<Item = [&Section; 2]> {
     let sections = trace.sections.all.iter().enumerate().filter(|(_, section)| section.acquired.is_some());
-    for (index, section) in sections {
-        let Some(next) = trace.sections.all[index + 1..].iter().find(|it| it.lock == section.lock) else { continue };
-        let (before, after) = (stores(section), stores(next));
-        let is_among =
-            |step: &Step, stores: &[(usize, &Step)]| stores.iter().any(|it| it.1.address() == step.address());
+    sections
+        .filter_map(|(n, first)| Some([first, trace.sections.all[n + 1..].iter().find(|it| it.lock == first.lock)?]))
+}
+
+/// The section's first few stores, or loads, of single variables.
+fn variables<'a>(trace: &'a Trace, section: &Section, writes: bool) -> Vec<(usize, &'a Step)> {
+    let is_inside =
+        |step: &Step| section.covers(step.time()) && step.access().writes() == writes && !trace.is_lock(step);
+    let is_single = |step: &Step| step.address().is_some() && step.access().operand.index.is_none();
+    trace.steps.iter().enumerate().filter(|(_, step)| is_inside(step) && is_single(step)).take(COMPANIONS).collect()
+}
+
+/// The accesses of two successive sections that are to different variables, and related.
+fn across_sections(trace: &Trace, link: Link, writes: bool, are_related: impl Fn(&Step, &Step) -> bool) -> Vec<Region> {
+    let mut regions = Vec::new();
+    for [before, after] in successive(trace).map(|pair| pair.map(|section| variables(trace, section, writes))) {
+        let is_among = |step: &Step, steps: &[(usize, &Step)]| steps.iter().any(|it| it.1.address() == step.address());
         for &(first, a) in before.iter().filter(|(_, a)| !is_among(a, &after)) {
             let belongs =
                 |b: &Step| !is_among(b, &before) && are_related(a, b) && trace.route.follows(a.point, b.point);
             let partners = after.iter().filter(|(_, b)| belongs(b));
-            regions.extend(partners.map(|&(last, _)| Region { link: Link::Companions, first, last }));
+            regions.extend(partners.map(|&(last, _)| Region { link, first, last }));
         }
     }
     regions
+}
+
+fn companions(trace: &Trace) -> Vec<Region> {
+    across_sections(trace, Link::Companions, true, are_related)
+}
+
+/// Two values are a pair if the thread combines them. What one merely leads to is not its pair, and a thread that
+/// looks at the first again, or changes the second, may know what it is doing.
+fn pairings(trace: &Trace) -> Vec<Region> {
+    across_sections(trace, Link::Pairing, false, |a, b| {
+        let (both, aftermath) = (a.taint | b.taint, b.time()..b.time() + AFTERMATH);
+        let is_revisited = |step: &Step| {
+            let mut later = trace.steps.iter().filter(|it| it.time() > step.time() && it.time() < aftermath.end);
+            later.any(|it| it.address() == step.address() && !is_same_place(trace, step, it))
+        };
+        b.led_by & a.taint == 0
+            && both.count_ones() == 2
+            && trace.combinations.iter().any(|(time, taint)| aftermath.contains(time) && taint & both == both)
+            && !is_revisited(a)
+            && !is_revisited(b)
+    })
 }
 
 /// Two counters that count on their own are no pair. Two new values are, and so is an amount that is moved.

@@ -38,10 +38,13 @@ pub struct Visit {
 
 /// What another thread did while this one was held.
 #[derive(Clone, Copy)]
-pub enum Intrusion<'a> {
-    Wrote(u64),
-    /// It read the bytes at this site, and stands just before or after it.
-    Read(Site, &'a Snapshot),
+pub struct Intrusion<'a> {
+    pub site: Site,
+    pub address: Addr,
+    /// It stands just before or after the site.
+    pub snapshot: &'a Snapshot,
+    /// None if it read the bytes.
+    pub wrote: Option<u64>,
 }
 
 /// The way into each region of a run, as a sighting that holds only the locks that are held throughout.
@@ -96,7 +99,7 @@ impl Lookahead {
             trusts_pointer: last.is_followed
                 && last.tested.is_none()
                 && is_pointer(known.value)
-                && (region.link == Link::ReadBack || matches!(intrusion, Intrusion::Wrote(0))),
+                && (region.link == Link::ReadBack || intrusion.wrote == Some(0)),
         };
         let visit = |step: &Step| Visit {
             access: *step.access(),
@@ -115,6 +118,8 @@ impl Lookahead {
             match (visits.next(), visits.last()) {
                 (Some(latest), Some(first)) => find::is_same_place(trace, first, latest),
                 (Some(_), None) => false,
+                // Under a lock it may still be looking them up.
+                _ if trace.sections.holds_any() => false,
                 _ => trace.steps.last().is_some_and(|step| step.time() > 4 * entry::REACH),
             }
         })
@@ -131,13 +136,13 @@ impl Lookahead {
     ) -> bool {
         let (first, last) = (&trace.steps[region.first], &trace.steps[region.last]);
         let is_split = trace.sections.apart(first.time(), last.time()).is_some();
-        match (region.link, intrusion) {
-            (Link::Update | Link::Reread, Intrusion::Wrote(_)) | (Link::Passing, Intrusion::Read(..)) => true,
-            (Link::ReadBack, Intrusion::Wrote(value)) => {
+        match (region.link, intrusion.wrote) {
+            (Link::Update | Link::Reread, Some(_)) | (Link::Passing, None) => true,
+            (Link::ReadBack, Some(value)) => {
                 first.stored.is_none_or(|own| own.bits & mask(known.size as usize) != value)
             }
             // The check must have stopped holding: with the new value the thread does not go on to the last access.
-            (Link::Check, Intrusion::Wrote(value)) => (0..TRIES).all(|_| {
+            (Link::Check, Some(value)) => (0..TRIES).all(|_| {
                 let other = self.one_pass(view, snapshot, Known { value, ..known });
                 let mut visits = other.steps.iter().filter(|it| it.address() == first.address());
                 visits.next().is_some_and(|check| {
@@ -146,18 +151,30 @@ impl Lookahead {
                         let is_together = other.sections.at(check.time()).any(|section| section.covers(it.time()));
                         it.is_swap || it.access().writes() && is_together && is_split
                     };
-                    !visits.any(|it| {
-                        is_own_act(it) || it.point.site == last.point.site && !find::is_same_place(&other, check, it)
-                    })
+                    // Both outcomes of the check may call one setter.
+                    let is_the_act = |it: &Step| other.route.stack(it.point, &[]) == trace.route.stack(last.point, &[]);
+                    !visits.any(|it| is_own_act(it) || is_the_act(it) && !find::is_same_place(&other, check, it))
                 })
             }),
             // The reader must take both variables in one critical section.
-            (Link::Companions, Intrusion::Read(site, reader)) => (0..TRIES).any(|_| {
-                let run = self.follow(view, reader, None, Manner::Following);
+            (Link::Companions, None) => (0..TRIES).any(|_| {
+                let run = self.follow(view, intrusion.snapshot, None, Manner::Following);
                 run.sections.all.iter().any(|section| {
                     let mut loads = run.steps.iter().filter(|it| section.covers(it.time()) && !it.access().writes());
-                    (section.acquired.is_none() || loads.clone().any(|load| load.point.site == site))
+                    (section.acquired.is_none() || loads.clone().any(|load| load.point.site == intrusion.site))
                         && loads.any(|load| load.address() == last.address())
+                })
+            }),
+            // The writer must change both in one. The one that it changes first shows only in its next round.
+            (Link::Pairing, Some(_)) => (0..TRIES).any(|_| {
+                let run = self.follow(view, intrusion.snapshot, None, Manner::Following);
+                let distance = last.address().map(|second| second.0.wrapping_sub(intrusion.address.0));
+                let stores = || run.steps.iter().filter(|it| it.access().writes());
+                stores().filter(|it| it.point.site == intrusion.site).any(|store| {
+                    let second = store.address().zip(distance).map(|(own, by)| Addr(own.0.wrapping_add(by)));
+                    let mut together =
+                        stores().filter(|it| run.sections.throughout(store.time(), it.time()).has_exclusive());
+                    together.any(|it| second.is_some_and(|second| it.covers(second)))
                 })
             }),
             _ => false,

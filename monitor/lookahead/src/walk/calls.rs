@@ -1,6 +1,6 @@
 //! Stands in for the calls that are not run.
 
-use racewatch_code::calls::Call;
+use racewatch_code::calls::{Call, Inspection};
 use racewatch_model::{Addr, Reg};
 
 use super::Walk;
@@ -80,6 +80,26 @@ impl Walk<'_> {
             self.cpu.set(Reg::RAX, result);
         }
         Some(())
+    }
+
+    /// What a string function is about to return. Containers find their keys by these.
+    pub(super) fn inspect(&mut self, inspection: Inspection) -> Value {
+        let [first, second] = [Reg::RDI, Reg::RSI].map(|reg| self.cpu.get(reg));
+        let limit = inspection.limit.map_or(Value::sure(u64::MAX), |reg| self.cpu.get(reg));
+        let mut inputs = first.and(limit, 0);
+        for offset in 0..limit.bits.min(COPIED_BYTES) {
+            let mut byte = |string: Value| {
+                let byte = self.cpu.memory.load(string.bits.wrapping_add(offset), 1);
+                inputs = inputs.and(string, 0).and(byte, 0);
+                byte.bits
+            };
+            let (ours, theirs) = (byte(first), inspection.compares.then(|| byte(second)));
+            if theirs.is_some_and(|theirs| theirs != ours) || ours == 0 && inspection.stops_at_nul {
+                return inputs.with(theirs.map_or(offset, |theirs| ours.wrapping_sub(theirs)));
+            }
+        }
+        let result = inputs.with(if inspection.compares { 0 } else { limit.bits.min(COPIED_BYTES) });
+        if limit.bits > COPIED_BYTES { result.doubted() } else { result }
     }
 
     /// Copies, or clears, the first few words, which is where pointers and counts tend to be.

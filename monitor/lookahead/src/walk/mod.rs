@@ -25,6 +25,7 @@ const START_FURTHER_OUT: f32 = 0.4;
 /// A flipped branch that ends in an abort within this many instructions is not flipped again.
 const DEAD_END_REACH: u32 = 40;
 const MAX_UNWINDS: u32 = 64;
+const LOOKUP_ROUNDS: u8 = 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Manner {
@@ -230,6 +231,9 @@ impl<'a> Walk<'a> {
             if op.uses_memory {
                 self.aim(loaded, instruction);
             }
+            if instruction.condition_code() != ConditionCode::None {
+                self.trace.combined(self.cpu.flags.taint, self.time);
+            }
             if instruction.flow_control() != FlowControl::Next {
                 return self.transfer(loaded, &block, instruction);
             }
@@ -284,7 +288,12 @@ impl<'a> Walk<'a> {
                     self.doubt();
                 }
                 match block.known {
-                    Some(call) => self.skip(Callee::Known(call)),
+                    Some(call) => {
+                        let result = block.inspection.map(|inspection| self.inspect(inspection));
+                        self.skip(Callee::Known(call))?;
+                        result.into_iter().for_each(|result| self.cpu.set(Reg::RAX, result));
+                        Some(())
+                    }
                     None => {
                         self.ip = target.bits;
                         Some(())
@@ -310,10 +319,14 @@ impl<'a> Walk<'a> {
         let visits = self.branches.entry((frame, self.ip)).or_default();
         *visits = visits.saturating_add(1);
         let (visits, natural, exploring) = (*visits, condition.bits == 1, self.manner == Manner::Exploring);
+        // A lookup under a lock is worth following to its end.
+        let is_lookup =
+            condition.trust == Trust::Stale && self.manner != Manner::Straying && self.trace.sections.holds_any();
+        let rounds = if is_lookup { LOOKUP_ROUNDS } else { self.rounds };
         let flip = match condition.trust {
-            _ if visits > 6 * self.rounds => return self.abandon_frame(),
-            _ if visits > self.rounds && natural && target < next => 1.0,
-            _ if visits > 2 * self.rounds => 0.4,
+            _ if visits > 6 * rounds => return self.abandon_frame(),
+            _ if visits > rounds && natural && target < next => 1.0,
+            _ if visits > 2 * rounds => 0.4,
             _ if self.manner == Manner::Straying => FLIP_STRAYING,
             Trust::Guessed if exploring => FLIP_GUESSED,
             Trust::Stale if exploring => FLIP_STALE,

@@ -3,7 +3,7 @@
 use iced_x86::{Instruction, Mnemonic};
 use racewatch_code::calls::Call;
 use racewatch_model::report::Action;
-use racewatch_model::{Access, Addr, Bytes, FileAddr, Form, Source};
+use racewatch_model::{Access, Addr, Bytes, FileAddr, Form, Length, Source};
 
 use super::Walk;
 use crate::cpu::Touch;
@@ -37,6 +37,7 @@ impl Walk<'_> {
         if touch.kind == Kind::Constant || touch.loaded.or(touch.stored).is_none() {
             return;
         }
+        self.trace.combined(touch.address.taint | touch.stored.map_or(0, |value| value.taint), self.time);
         if self.cpu.next_taint != 0 {
             let access = access::explicit(loaded.module.id, instruction, &mut self.knowledge.info);
             let step = access.map(|access| self.record(loaded, block, instruction, access, touch));
@@ -77,7 +78,9 @@ impl Walk<'_> {
         let found = touch.loaded.map_or(0, |value| value.bits);
         let old = origin.map_or(found, |origin| self.trace.steps[origin].loaded);
         let added = touch.stored.map_or(0, |new| new.bits.wrapping_sub(old));
+        let taint = self.cpu.next_taint;
         let step = self.step(loaded, access, bytes, source);
+        (step.taint, step.led_by) = (taint, touch.address.taint);
         step.is_swap = instruction.mnemonic() == Mnemonic::Cmpxchg;
         (step.loaded, step.added) = (found, sign_extend(added, instruction.memory_size().size()));
         (step.index, step.stored, step.origin, step.completes) = (touch.index, stored, origin, completes);
@@ -106,7 +109,11 @@ impl Walk<'_> {
         for &access in accesses {
             let registers = self.cpu.registers(self.ip);
             let address = access.operand.address(&registers, loaded.bias).0;
-            self.trace.followed(access.operand.base.map_or(0, |pointer| self.cpu.get(pointer).taint));
+            let pointer = access.operand.base.map_or(0, |pointer| self.cpu.get(pointer).taint);
+            self.trace.followed(pointer);
+            if let Length::In(length) = access.operand.length {
+                self.trace.combined(pointer | self.cpu.get(length).taint, self.time);
+            }
             let kind = self.cpu.memory.kind(address);
             if matches!(kind, Kind::Shared | Kind::Wild) && self.trace.wants(access.id()) {
                 let bytes = self.bytes(kind, address, access.operand.size(&registers).max(1));

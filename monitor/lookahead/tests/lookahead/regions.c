@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define APART __attribute__((noinline))
 #define LOCKED(statement) pthread_mutex_lock(&lock); statement; pthread_mutex_unlock(&lock)
@@ -17,12 +18,27 @@ APART long get(void) { LOCKED(long seen = x); return seen; }
 APART void set(long value) { LOCKED(x = value); }
 APART void take(void) { LOCKED(x--); }
 
+APART void add(long amount) { LOCKED(x += amount); }
+APART long get_y(void) { LOCKED(long seen = y); return seen; }
+APART void set_both(long value) { LOCKED(x = value; y = -value); sink = 0; }
+
+char keys[][8] = {"w", "wx", "x", "y"}, wanted[8] = "x";
+APART long *named(void) {
+    int i = 0;
+    while (strcmp(keys[i], wanted) < 0)
+        i++;
+    return i == 2 && strlen(keys[i]) == 1 ? &x : &y;
+}
+
 void split_update(void) { set(get() + 1); sink = 0; }
 void check_then_act(void) { if (get() > 0) take(); sink = 0; }
 void read_back(long value) { set(value); sink = get(); }
 void read_twice(void) { sink = get(); y = get(); }
 void passing_value(void) { LOCKED(x = 0; rand(); x = 1); sink = 0; }
 void two_halves(long a, long b) { set(a); LOCKED(y = b); sink = 0; }
+void either_way(void) { if (get() > 0) { add(-1); sink = 1; } else { add(5); rand(); } }
+void two_getters(void) { long first = get(); sink = first + get_y(); }
+void update_by_name(void) { LOCKED(long seen = *named()); LOCKED(*named() = seen + 1); sink = 0; }
 void atomic_check_then_act(void) { if (counter > 0) counter--; }
 
 void two_updates(void) { take(); take(); sink = 0; }
@@ -49,6 +65,7 @@ void owns_in_two_states(void) {
     atomic_store_explicit(&state, 0, memory_order_release);
 }
 void swaps(void) { long seen = counter; while (!atomic_compare_exchange_weak(&counter, &seen, seen + 1)) continue; }
+void shows_both(void) { sink = get(); version = get_y(); }
 void two_counters(void) { take(); LOCKED(y += 5); sink = 0; }
 void under_outer_lock(void) { pthread_mutex_lock(&outer); set(get() + 1); pthread_mutex_unlock(&outer); sink = 0; }
 

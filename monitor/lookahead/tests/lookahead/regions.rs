@@ -21,9 +21,17 @@ fn links(program: &Program, function: &str) -> Vec<Link> {
 
 /// What becomes of `function` if `x` is `before` as it starts, and another thread stores `after`.
 fn breach(program: &Program, function: &str, before: u64, after: u64) -> Option<Shape> {
-    let known = Known { address: program.address_of("x"), size: 8, value: before };
-    let snapshot = program.entering(function, &[7, 8]);
-    Lookahead::new(1).breach(program.view(), &snapshot, known, Intrusion::Wrote(after)).map(|breach| breach.shape)
+    breach_by("set", program, function, before, after)
+}
+
+fn breach_by(writer: &str, program: &Program, function: &str, before: u64, after: u64) -> Option<Shape> {
+    let (mut lookahead, address) = (Lookahead::new(1), program.address_of("x"));
+    let (ours, theirs) = (program.entering(function, &[7, 8]), program.entering(writer, &[after]));
+    let mut accesses = lookahead.explore(program.view(), &theirs, Place::Chosen).sightings.into_iter();
+    let store = accesses.find(|it| it.access.writes() && it.bytes.is_some_and(|bytes| bytes.address == address));
+    let intrusion = Intrusion { site: store.unwrap().access.site, address, snapshot: &theirs, wrote: Some(after) };
+    let known = Known { address, size: 8, value: before };
+    lookahead.breach(program.view(), &ours, known, intrusion).map(|breach| breach.shape)
 }
 
 #[test]
@@ -36,6 +44,7 @@ fn each_kind_of_region_gets_an_entry() {
         ("read_twice", Link::Reread),
         ("passing_value", Link::Passing),
         ("two_halves", Link::Companions),
+        ("two_getters", Link::Pairing),
     ];
     for program in PROGRAMS.iter() {
         for (function, link) in expected {
@@ -66,6 +75,31 @@ fn a_split_update_is_broken_by_any_write_but_a_check_only_by_one_that_falsifies_
         assert_eq!(breach(program, "check_then_act", 0, 1), None);
         assert_eq!(breach(program, "read_back", 1, 2).map(|shape| shape.link), Some(Link::ReadBack));
         assert_eq!(breach(program, "read_back", 1, 7), None);
+    }
+}
+
+#[test]
+fn a_check_is_broken_even_if_its_other_outcome_calls_the_same_setter() {
+    for program in PROGRAMS.iter() {
+        assert_eq!(breach(program, "either_way", 1, 0).map(|shape| shape.link), Some(Link::Check));
+        assert_eq!(breach(program, "either_way", 2, 1), None);
+    }
+}
+
+#[test]
+fn two_reads_are_a_pair_only_if_they_are_combined_and_a_writer_changes_both_at_once() {
+    for program in PROGRAMS.iter() {
+        assert_eq!(breach_by("set_both", program, "two_getters", 1, 2).map(|shape| shape.link), Some(Link::Pairing));
+        assert_eq!(breach_by("set", program, "two_getters", 1, 2), None);
+        assert_eq!(breach_by("set_both", program, "shows_both", 1, 2), None);
+    }
+}
+
+#[test]
+fn an_update_is_followed_through_a_lookup_by_string() {
+    for program in PROGRAMS.iter() {
+        let update = breach(program, "update_by_name", 3, 4).unwrap();
+        assert_eq!((update.link, update.is_split), (Link::Update, true));
     }
 }
 

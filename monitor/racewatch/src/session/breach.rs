@@ -11,9 +11,11 @@ impl Session {
     /// The held thread stood before the region and the other came by unhindered. Had the first gone a few instructions
     /// further, the other's access would have fallen inside. So nothing has to be lost for the proof.
     pub(super) fn breached(&mut self, held: &Arrival, other: &Arrival, meeting: Meeting) -> Option<()> {
-        let intrusion = match held.hit.overtaken {
-            _ if !other.access.writes() => Intrusion::Read(other.access.site, other.hit.snapshot.as_ref()?),
-            written => Intrusion::Wrote(written?),
+        let intrusion = Intrusion {
+            site: other.access.site,
+            address: other.bytes.address,
+            snapshot: other.hit.snapshot.as_ref()?,
+            wrote: if other.access.writes() { Some(held.hit.overtaken?) } else { None },
         };
         let view = self.targets.get(held.hit.thread.pid)?.view();
         let breach = self.lookahead.breach(view, held.hit.snapshot.as_ref()?, held.known?, intrusion)?;
