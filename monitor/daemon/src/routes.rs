@@ -3,9 +3,10 @@
 use std::time::{Duration, Instant};
 
 use hyper::{Method, Request, Response, StatusCode};
+use racewatch_model::Sample;
 use racewatch_model::report::Report;
 use racewatch_report::html;
-use racewatch_store::{Query, Sample};
+use racewatch_store::Query;
 
 use crate::http::{plain, reply};
 use crate::metrics::Families;
@@ -75,13 +76,5 @@ fn show(shared: &Shared, name: Option<&str>) -> Response<String> {
 }
 
 pub fn page(service: Option<&str>, report: &Report, history: &[Sample]) -> String {
-    let sample = |&Sample { time, cost_percent, budget_percent, candidates, candidates_tested }| html::Sample {
-        time,
-        cost_percent,
-        budget_percent,
-        candidates,
-        candidates_tested,
-    };
-    let history: Vec<_> = history.iter().map(sample).collect();
-    html::render(&html::Page { title: service.unwrap_or("All services"), report, history: &history })
+    html::render(&html::Page { title: service.unwrap_or("All services"), report, history })
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::mpsc::SyncSender;
 use std::time::Instant;
 
-use racewatch_store::{Archive, Key, Sample};
+use racewatch_model::Sample;
+use racewatch_store::{Archive, Key};
 use rustix::thread::CapabilitySet;
 use tracing::{error, info, warn};
 

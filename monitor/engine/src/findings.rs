@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::hash::Hasher;
 use std::path::Path;
+use std::sync::Arc;
 
 use petgraph::unionfind::UnionFind;
 use racewatch_model::Link;
@@ -10,14 +11,19 @@ use racewatch_model::report::{Action, Event, Finding, Frame, Kind, Storage, Verd
 use rustc_hash::FxHashMap;
 
 use crate::Witnessed;
+use crate::dossier::MAX_DOSSIERS;
 use crate::triage::{Ruling, Story};
 
 const MAX_RELATED: usize = 16;
 
+/// A collision, its ruling, its count and its dossier.
+pub(crate) type Ruled<'a> = (&'a Witnessed, Ruling, u64, Option<Arc<serde_json::Value>>);
+
 /// Collisions on one variable, or at one place in the program, are one bug. The gravest stands for it, and among
-/// those the one that explains the most. Each comes with its ruling and its count.
-pub(crate) fn gather<'a>(ruled: impl Iterator<Item = (&'a Witnessed, Ruling, u64)>) -> Vec<Finding> {
-    let mut ruled: Vec<_> = ruled.map(|(it, ruling, count)| (it, ruling, count, identity(it))).collect();
+/// those the one that explains the most.
+pub(crate) fn gather<'a>(ruled: impl Iterator<Item = Ruled<'a>>) -> Vec<Finding> {
+    let mut ruled: Vec<_> =
+        ruled.map(|(it, ruling, count, dossier)| (it, ruling, (count, dossier), identity(it))).collect();
     let writes = |witnessed: &Witnessed| witnessed.events.iter().filter(|event| event.action == Action::Write).count();
     ruled.sort_by_cached_key(|(witnessed, ruling, _, identity)| {
         let rank = Reverse((ruling.verdict, insight(witnessed.story, ruling.kind)));
@@ -34,9 +40,10 @@ pub(crate) fn gather<'a>(ruled: impl Iterator<Item = (&'a Witnessed, Ruling, u64
     }
     let mut findings: Vec<(Finding, &str)> = Vec::new();
     let mut positions = FxHashMap::default();
-    for (index, (witnessed, ruling, count, identity)) in ruled.iter().enumerate() {
+    for (index, (witnessed, ruling, (count, dossier), identity)) in ruled.iter().enumerate() {
         let position = *positions.entry(groups.find(index)).or_insert(findings.len());
-        let new = finding(witnessed, ruling, *count, identity);
+        let mut new = finding(witnessed, ruling, *count, identity);
+        new.evidence.extend(dossier.clone().filter(|_| ruling.verdict != Verdict::Benign));
         match findings.get_mut(position) {
             Some((finding, variable)) => absorb(finding, new, variable == identity),
             None => findings.push((new, identity)),
@@ -74,12 +81,19 @@ fn finding(witnessed: &Witnessed, ruling: &Ruling, count: u64, identity: &str) -
         fix: (ruling.verdict != Verdict::Benign).then(|| advice(ruling.fix, witnessed)),
         stuck: Vec::new(),
         also_data_race: ruling.is_race && ruling.kind != Kind::DataRace,
+        evidence: Vec::new(),
         tracking: Default::default(),
     }
 }
 
 fn absorb(finding: &mut Finding, other: Finding, is_same_variable: bool) {
     finding.count += other.count;
+    // Ruling again on some of the collisions must not overturn another that had its debug information.
+    if finding.evidence.is_empty() || other.evidence.is_empty() {
+        finding.evidence.clear();
+    } else if finding.evidence.len() < MAX_DOSSIERS {
+        finding.evidence.extend_from_slice(&other.evidence);
+    }
     finding.first_seen_ms = finding.first_seen_ms.min(other.first_seen_ms);
     let is_race = other.verdict == finding.verdict && other.is_a(Kind::DataRace);
     finding.also_data_race |= is_race && finding.kind != Kind::DataRace;

@@ -1,16 +1,19 @@
 //! Keeps what was witnessed, and rules on it again as evidence comes in.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use racewatch_model::report::{Event, Finding, Frame, Storage, Verdict};
 use racewatch_model::{AccessId, Location, Memory, Pid};
 use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
 
+use crate::dossier::{Clues, Dossier};
 use crate::findings;
 use crate::triage::{self, Conduct, Declared, Evidence, Ruling, Side, Story};
 
 /// The first collision of two sites, explained.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Witnessed {
     pub pid: Pid,
     pub first_seen: Duration,
@@ -28,6 +31,8 @@ pub struct Witnessed {
     pub variable: Option<String>,
     pub declared: Declared,
     pub storage: Storage,
+    /// Kept only if debug information was missing.
+    pub clues: Option<Clues>,
 }
 
 /// A verdict that is new or has changed.
@@ -48,6 +53,9 @@ struct Entry {
     location: Option<Location>,
     synchronises: bool,
     witnessed: Option<(Witnessed, Option<Ruling>)>,
+    /// The evidence of the latest ruling, and its dossier.
+    evidence: Option<Evidence>,
+    dossier: Option<Arc<serde_json::Value>>,
 }
 
 /// `K` tells one kind of collision from another.
@@ -139,7 +147,7 @@ impl<K: Eq + std::hash::Hash> Ledger<K> {
                 if last.is_some() != regions {
                     continue;
                 }
-                let new = triage::rule(&Evidence {
+                let evidence = Evidence {
                     story: witnessed.story,
                     sides: witnessed.sides,
                     declared: witnessed.declared,
@@ -148,7 +156,11 @@ impl<K: Eq + std::hash::Hash> Ledger<K> {
                     synchronises: entry.synchronises
                         || entry.location.is_some_and(|location| self.synchronising.contains(&location)),
                     races: last.into_iter().chain([first]).any(|end| races.contains(&(end, other))),
-                });
+                };
+                if entry.evidence.replace(evidence) != Some(evidence) {
+                    entry.dossier = Dossier::file(witnessed, evidence);
+                }
+                let new = triage::rule(&evidence);
                 if !regions && new.verdict == Verdict::Confirmed {
                     races.extend([(first, other), (other, first)]);
                 }
@@ -163,7 +175,7 @@ impl<K: Eq + std::hash::Hash> Ledger<K> {
     pub fn findings(&self) -> Vec<Finding> {
         findings::gather(self.entries.iter().filter_map(|entry| {
             let (witnessed, ruling) = entry.witnessed.as_ref()?;
-            Some((witnessed, (*ruling)?, entry.count))
+            Some((witnessed, (*ruling)?, entry.count, entry.dossier.clone()))
         }))
     }
 }

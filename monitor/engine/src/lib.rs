@@ -6,6 +6,8 @@ mod aim;
 mod budget;
 mod candidate;
 mod crew;
+mod division;
+mod dossier;
 mod findings;
 mod host;
 mod ledger;
@@ -17,6 +19,7 @@ mod threads;
 pub mod triage;
 
 pub use budget::{Cost, Share};
+pub use dossier::{Clues, Surroundings, retriage};
 pub use host::Others;
 pub use ledger::{Judgement, Ledger, Witnessed};
 pub use search::{Command, Focus, Observation, Search, Trap};

@@ -7,6 +7,7 @@ use racewatch_model::Pid;
 use rustc_hash::FxHashMap;
 
 use crate::candidate::{Candidate, STRONG, Subject};
+use crate::division::Division;
 use crate::sites::Sites;
 
 /// Past this many only promising candidates are taken in, and past twice as many none.
@@ -47,6 +48,7 @@ pub(crate) struct Queue {
     /// How far the strong candidates are ahead of their share of the spending, in seconds.
     lead: f64,
     resting: BTreeSet<(Duration, Ticket)>,
+    pub division: Division,
     pub turned_away: u64,
 }
 
@@ -114,7 +116,16 @@ impl Queue {
     fn make_ready(&mut self, ticket: Ticket, sites: &Sites) {
         let candidate = self.get(ticket);
         let weight = candidate.weight(sites);
-        self.set(ticket, State::Ready(Class::of(weight), candidate.turn(weight).to_bits()));
+        // What this host has caught in the act, it follows up itself.
+        let favour = self.division.favour(candidate.subject).max(if candidate.collisions > 0 { 1.0 } else { 0.0 });
+        self.set(ticket, State::Ready(Class::of(weight), candidate.turn(weight * favour).to_bits()));
+    }
+
+    /// Deals the turns anew.
+    pub fn divide(&mut self, division: Division, sites: &Sites) {
+        self.division = division;
+        let ready: Vec<_> = self.ready.iter().flatten().map(|&(_, ticket)| ticket).collect();
+        ready.into_iter().for_each(|ticket| self.make_ready(ticket, sites));
     }
 
     /// The ready candidate whose turn it is.

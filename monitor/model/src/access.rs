@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use crate::report::Action;
 use crate::{Addr, FileAddr, Link, Pid, Reg, Registers, Site, Tid};
 
@@ -12,7 +14,7 @@ pub struct Thread {
 }
 
 /// How to work out, from the registers just before an instruction, which bytes it touches.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Operand {
     pub base: Option<Reg>,
     pub index: Option<Reg>,
@@ -23,7 +25,7 @@ pub struct Operand {
     pub length: Length,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Length {
     Bytes(u32),
     In(Reg),
@@ -70,14 +72,14 @@ impl Operand {
 }
 
 /// Where a plain store takes its value from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stored {
     Register(Reg),
     Constant(u64),
 }
 
 /// One access that an instruction makes. A call to `memcpy` or its kin counts as making them itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Access {
     pub site: Site,
     pub action: Action,
@@ -88,7 +90,7 @@ pub struct Access {
     pub next: Option<FileAddr>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Form {
     /// A load or a store.
     Plain,

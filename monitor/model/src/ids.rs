@@ -25,11 +25,11 @@ pub struct FileAddr(pub u64);
 pub struct BuildId(pub String);
 
 /// One ELF file among those that the targets have mapped. It means nothing outside one run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ModuleId(pub u32);
 
 /// An instruction, wherever its module is loaded.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Site {
     pub module: ModuleId,
     pub address: FileAddr,

@@ -17,7 +17,7 @@ pub use access::{
 pub use ids::{Addr, BuildId, FileAddr, ModuleId, Pid, Site, Tid};
 pub use lock::{Lock, NestedLocks, Nesting};
 pub use mapping::Mapping;
-pub use progress::{Lesson, Standing};
+pub use progress::{Lease, Lesson, Sample, Standing};
 pub use region::{Link, Shape};
 pub use registers::{Reg, Registers};
 pub use snapshot::Snapshot;

@@ -31,3 +31,29 @@ pub enum Standing {
     /// They have collided, and it is a finding.
     Reported,
 }
+
+/// One host's part of the candidates in a build, which is one of `hosts` equal parts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lease {
+    /// From 0.
+    pub seat: u32,
+    pub hosts: u32,
+}
+
+impl Lease {
+    /// The parts are ranges, so they shift only a little when a host comes or goes.
+    pub fn covers(self, hash: u64) -> bool {
+        ((hash >> 32) * u64::from(self.hosts)) >> 32 == u64::from(self.seat)
+    }
+}
+
+/// Cost and coverage at one moment, of a service or of several together.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Sample {
+    /// In Unix seconds.
+    pub time: u64,
+    pub cost_percent: f64,
+    pub budget_percent: f64,
+    pub candidates: u64,
+    pub candidates_tested: u64,
+}

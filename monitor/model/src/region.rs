@@ -1,7 +1,9 @@
 //! Regions: two accesses of one thread between which no other thread should come.
 
+use serde::{Deserialize, Serialize};
+
 /// Why two accesses of one thread belong together. The later variants say more about a bug.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Link {
     /// Two stores, of which the first leaves a passing value: write, remote read, write.
     Passing,
@@ -27,7 +29,7 @@ impl Link {
 }
 
 /// What a thread's code says about a region that it is about to run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shape {
     pub link: Link,
     /// The first access is in a critical section that ends before the last.

@@ -2,9 +2,20 @@
 
 use std::ops::{Index, IndexMut};
 
+use serde::{Deserialize, Serialize};
+
 /// A general-purpose register, numbered as instructions encode it (not as DWARF does).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(try_from = "u8")]
 pub struct Reg(pub u8);
+
+impl TryFrom<u8> for Reg {
+    type Error = &'static str;
+
+    fn try_from(number: u8) -> Result<Self, Self::Error> {
+        (number < 16).then_some(Self(number)).ok_or("there are 16 registers")
+    }
+}
 
 impl Reg {
     pub const RAX: Self = Self(0);

@@ -1,5 +1,8 @@
 //! The report: what `--format json` writes, field for field. It holds no value from a target's memory.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{BuildId, FileAddr, Pid, Tid};
@@ -120,6 +123,9 @@ pub struct Finding {
     /// The accesses of this atomicity or order violation also form a data race.
     #[serde(default)]
     pub also_data_race: bool,
+    /// For code without debug information: what triage knew, so that it can rule again. Its form is racewatch's own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub evidence: Vec<Arc<serde_json::Value>>,
     #[serde(flatten)]
     pub tracking: Tracking,
 }
@@ -133,6 +139,9 @@ pub struct Tracking {
     /// How many hosts saw it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hosts: Option<u64>,
+    /// For each module on its stacks, the builds in which a fleet has seen it.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub builds: BTreeMap<String, BTreeSet<String>>,
     /// In Unix seconds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub first_seen: Option<u64>,
@@ -176,11 +185,9 @@ pub enum Action {
     Acquire,
     /// Waits for the event's `object`: a lock, a condition or a thread.
     Wait,
-    /// Signals the event's `object`, a condition.
-    Signal,
 }
 
-/// What a thread holds, waits for or signals.
+/// What a thread holds or waits for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Object {
     /// Within one finding, equal names mean the same object and different names different ones.

@@ -55,7 +55,7 @@ pub(crate) struct Vigil {
 impl Vigil {
     pub fn goes_on(&self, bpf: &Bpf) -> bool {
         let state = shared!(bpf, watches[self.slot].hold).load(SeqCst) % u64::from(hold_state::HOLD_STATES.0);
-        state == hold_state::HOLD_OPEN.0.into() && now() < self.until
+        state == u64::from(hold_state::HOLD_OPEN.0) && now() < self.until
     }
 }
 

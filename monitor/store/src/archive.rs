@@ -6,10 +6,10 @@ use std::collections::btree_map::Entry;
 use std::path::PathBuf;
 
 use racewatch_model::report::{Finding, Report};
-use racewatch_model::{BuildId, Lesson};
+use racewatch_model::{BuildId, Lesson, Sample};
 
 use crate::{
-    Batch, Build, Database, Error, FILE_NAME, Index, Key, Query, Sample, ServiceState, Sighting, Summary, Supersession,
+    Batch, Build, Database, Error, FILE_NAME, Index, Key, Query, ServiceState, Sighting, Summary, Supersession,
 };
 
 /// Counts and progress are written this often, in seconds. A new finding or verdict is written at once.

@@ -9,12 +9,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use racewatch_model::report::{Finding, Verdict};
-use racewatch_model::{BuildId, Lesson};
+use racewatch_model::{BuildId, Lesson, Sample};
 use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, TransactionBehavior};
 use serde::de::DeserializeOwned;
 use serde_json::to_string as json;
 
-use crate::{Error, Index, Key, Sample, ServiceState, Sighting, Summary, schema};
+use crate::{Error, Index, Key, ServiceState, Sighting, Summary, schema};
 
 pub const FILE_NAME: &str = "racewatch.db";
 const LOCK_PATIENCE: Duration = Duration::from_secs(3);

@@ -15,5 +15,5 @@ pub use archive::Archive;
 pub use builds::{Build, Running, Supersession};
 pub use database::{Batch, Database, FILE_NAME};
 pub use error::Error;
-pub use record::{Key, Sample, ServiceState, Sighting, Summary};
+pub use record::{Key, ServiceState, Sighting, Summary};
 pub use view::{Entry, Index, Query};

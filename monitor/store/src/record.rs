@@ -85,13 +85,3 @@ pub struct ServiceState {
     /// The findings that the daemon has been told to guard, so that it can lift just those when told otherwise.
     pub guarded: BTreeSet<String>,
 }
-
-/// One point in the history of a service, or of several together.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Sample {
-    pub time: u64,
-    pub cost_percent: f64,
-    pub budget_percent: f64,
-    pub candidates: u64,
-    pub candidates_tested: u64,
-}

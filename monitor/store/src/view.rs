@@ -115,6 +115,7 @@ impl Entry<'_> {
             tracking: Tracking {
                 service: Some(self.key.service.clone()),
                 hosts: None,
+                builds: BTreeMap::new(),
                 first_seen: Some(self.summary.first_seen),
                 last_seen: Some(self.summary.last_seen),
                 muted: self.is_muted,

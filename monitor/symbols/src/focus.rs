@@ -63,7 +63,7 @@ impl Symbols {
             if files.is_empty() {
                 continue;
             }
-            let is_here = |file: u64, number: u64| number == line.into() && files.binary_search(&file).is_ok();
+            let is_here = |file: u64, number: u64| number == u64::from(line) && files.binary_search(&file).is_ok();
             let rows = unit.lines().iter().filter(|(_, row)| is_here(row.file.into(), row.number.into()));
             ranges.extend(rows.map(|(range, _)| range.clone()));
             unit.each(

@@ -83,6 +83,7 @@ fn finding(Told { cause, time, events, stuck, mut functions }: Told) -> Finding 
         fix: Some(fix.to_owned()),
         stuck,
         also_data_race: false,
+        evidence: Vec::new(),
         tracking: Default::default(),
     }
 }

@@ -1,10 +1,11 @@
-//! Hands what the search has learned to a later one, and takes it from an earlier one.
+//! Hands what the search has learned to a later one, and takes it from an earlier one or from other hosts.
 
 use racewatch_model::report::Verdict;
-use racewatch_model::{AccessId, Pid, Sighting, Standing};
+use racewatch_model::{AccessId, Lease, ModuleId, Pid, Sighting, Standing};
 
 use super::Search;
 use crate::candidate::{Candidate, Subject, Traffic};
+use crate::division::Division;
 
 /// Futility is carried over only in part, since another run may have another load.
 const MOST_FUTILITY: f32 = 3.0;
@@ -41,7 +42,14 @@ impl Search {
             Standing::NeverShared | Standing::Ordered => {
                 candidate.futility = (tries as f32 / 4.0).clamp(1.0, MOST_FUTILITY)
             }
-            Standing::Open | Standing::NearMiss | Standing::Reported => candidate.bare += 1,
+            Standing::Open | Standing::NearMiss | Standing::Reported => candidate.bare = candidate.bare.max(1),
         });
+    }
+
+    /// From now on this host favours its part of each module's candidates. With no leases it searches alone.
+    pub fn lease(&mut self, leases: Vec<(ModuleId, Lease)>) {
+        if leases != self.queue.division.leases {
+            self.queue.divide(Division { leases, salt: self.rng.u64(..) }, &self.sites);
+        }
     }
 }

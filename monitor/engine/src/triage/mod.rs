@@ -10,11 +10,12 @@ mod region;
 
 use racewatch_model::report::{Kind, Verdict};
 use racewatch_model::{Access, Shape};
+use serde::{Deserialize, Serialize};
 
 pub use self::order::Disorder;
 
 /// Whose code made the access.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Code {
     Program,
     /// A library function that copies or fills what its caller names, such as `memcpy`.
@@ -28,7 +29,7 @@ pub enum Code {
 }
 
 /// What the debug information says about the bytes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Declared {
     /// An atomic type, or part of a lock.
     Synchronisation,
@@ -42,7 +43,7 @@ pub enum Declared {
 }
 
 /// What the function, the language or the source line says about the access.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Written {
     /// It is inlined from an atomic operation, or from a lock's implementation.
     AsAtomic,
@@ -64,7 +65,7 @@ pub enum Written {
 }
 
 /// What the reader does next to find out whether it read stale data.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Validation {
     #[default]
     None,
@@ -75,7 +76,7 @@ pub enum Validation {
 }
 
 /// One side of a collision.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Side {
     pub access: Access,
     pub size: u64,
@@ -85,7 +86,7 @@ pub struct Side {
 }
 
 /// What holds at a side's site have shown, in this collision or in others.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Conduct {
     /// It is the load or the store of a load-modify-store.
     pub updates: bool,
@@ -97,7 +98,7 @@ pub struct Conduct {
 }
 
 /// What the two threads were about.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Story {
     Race,
     /// They took turns on the bytes, but never collided.
@@ -110,7 +111,7 @@ pub enum Story {
     },
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Evidence {
     pub story: Story,
     pub sides: [Side; 2],

@@ -1,10 +1,11 @@
 //! Races in which one access was meant to come first. No lock cures these.
 
 use racewatch_model::report::{Kind, Verdict};
+use serde::{Deserialize, Serialize};
 
 use super::{Declared, Evidence, Ruling, Validation};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Disorder {
     /// The writer hands an object over and only then fills it in. `first_pointer`: the object is new, and the
     /// store is the first to a pointer in it.

@@ -35,6 +35,7 @@ fn witnessed(variable: Option<&str>, lines: [u32; 2]) -> Witnessed {
         variable: variable.map(str::to_owned),
         declared: Declared::Unknown,
         storage: Storage::Heap,
+        clues: None,
     }
 }
 

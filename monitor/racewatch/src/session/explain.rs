@@ -1,7 +1,7 @@
 //! Explains a collision with debug information: the variable, its type, the lines, and how each access is written.
 
-use racewatch_engine::Witnessed;
 use racewatch_engine::triage::{Code, Declared, Disorder, Side, Story, Written};
+use racewatch_engine::{Clues, Surroundings, Witnessed};
 use racewatch_model::report::{Event, Frame};
 use racewatch_model::{FileAddr, Form};
 use racewatch_symbols::{Access, Language, Symbols, Variable};
@@ -28,26 +28,41 @@ pub fn frames(Place { entry, at }: &Place) -> Vec<Frame> {
     }
 }
 
-fn accessed(side: &Caught) -> Option<Variable> {
-    let Place { entry, at } = side.stack.first().filter(|place| !place.entry.module.is_runtime)?;
-    let pointer = side.access.operand.base.filter(|_| side.access.form == Form::Bulk);
-    entry.symbols.accessed(*at, pointer, side.size)
+/// What the bytes are, by their address and by each side's instruction, the best name first.
+pub fn variables<'a>(
+    global: Option<Variable>,
+    sides: impl Iterator<Item = (&'a Symbols, racewatch_model::Access, u64)>,
+) -> Vec<Variable> {
+    let accessed = sides.filter_map(|(symbols, access, size)| {
+        let pointer = access.operand.base.filter(|_| access.form == Form::Bulk);
+        Some((size, symbols.accessed(access.site.address, pointer, size)?))
+    });
+    let mut accessed: Vec<_> = accessed.collect();
+    accessed.sort_by_key(|(size, variable)| (*size, variable.name.clone()));
+    global.into_iter().chain(accessed.into_iter().map(|(_, variable)| variable)).collect()
 }
 
 pub fn explain(collision: Collision) -> Witnessed {
     let Collision { key, time, aims, sides: [held, other], region, disorder, flag, storage, size, global } = collision;
     let (shape, last) = region.unzip();
     let global = global.and_then(|Place { entry, at }| entry.symbols.global(at, size));
-    let mut accessed: Vec<_> = [&held, &other].iter().filter_map(|side| Some((side.size, accessed(side)?))).collect();
-    accessed.sort_by_key(|(size, variable)| (*size, variable.name.clone()));
-    let variables: Vec<_> = global.into_iter().chain(accessed.into_iter().map(|(_, variable)| variable)).collect();
+    let own = [&held, &other].into_iter().filter(|side| !side.stack[0].entry.module.is_runtime);
+    let is_stripped = own.clone().any(|side| !side.stack[0].entry.symbols.has_debug_info());
+    let variables = variables(global, own.map(|side| (&side.stack[0].entry.symbols, side.access, side.size)));
     let variable = variables.first().map(|variable| variable.name.clone());
 
     let caught: Vec<_> = [held, other].into_iter().chain(last).collect();
     let stacks: Vec<_> = caught.iter().map(|side| side.stack.iter().map(frames).collect::<Vec<_>>()).collect();
+    let around = |side: &Caught| compiler::surroundings(&side.stack[0].entry.module, side.stack[0].at);
+    let surroundings: Vec<_> = caught.iter().map(around).collect();
     let side = |n: usize| {
         let Caught { access, size, ref role, validation, .. } = caught[n];
-        let written = written(&caught[n], &stacks[n][0], variable.as_deref());
+        let Place { entry, at } = &caught[n].stack[0];
+        let written = match role.code {
+            Code::Program => written(&entry.symbols, &access, &surroundings[n], &stacks[n][0], variable.as_deref()),
+            Code::Copy | Code::Scan | Code::Unsafe if entry.module.image.is_go_code(*at) => Written::InGo,
+            _ => Written::Unknown,
+        };
         Side { access, size, code: role.code, written, validation }
     };
     let mut names = Names::default();
@@ -68,10 +83,13 @@ pub fn explain(collision: Collision) -> Witnessed {
         _ if key.is_near_miss => Story::NearMiss,
         (Some(shape), _) => Story::Region { shape, last: side(2) },
         (_, Some(Disorder::FlagBeforeData { .. })) => {
-            Story::Order(Disorder::FlagBeforeData { by_atomic: flag.is_some_and(is_atomic_store) })
+            let by_atomic =
+                flag.as_ref().is_some_and(|(store, size)| is_atomic_store(&store.entry.symbols, store.at, *size));
+            Story::Order(Disorder::FlagBeforeData { by_atomic })
         }
         (_, disorder) => disorder.map_or(Story::Race, Story::Order),
     };
+    let flag = flag.map(|(store, size)| (store.entry.symbols.symbol_frame(store.at), size));
     Witnessed {
         pid: caught[0].thread.pid,
         first_seen: time,
@@ -88,17 +106,17 @@ pub fn explain(collision: Collision) -> Witnessed {
         declared: declared(&variables),
         variable,
         storage,
+        clues: is_stripped.then_some(Clues { size, surroundings, flag }),
     }
 }
 
-fn is_atomic_store((store, size): (Place, u64)) -> bool {
-    let symbols = &store.entry.symbols;
-    symbols.accessed(store.at, None, size).is_some_and(|variable| variable.access == Access::Atomic)
-        || symbols.frames(store.at).iter().any(|frame| source::is_atomic_operation(frame, symbols.language(store.at)))
+pub fn is_atomic_store(symbols: &Symbols, at: FileAddr, size: u64) -> bool {
+    symbols.accessed(at, None, size).is_some_and(|variable| variable.access == Access::Atomic)
+        || symbols.frames(at).iter().any(|frame| source::is_atomic_operation(frame, symbols.language(at)))
 }
 
 /// The frames in which two stacks part, or the innermost ones of the program's own if they never do.
-fn span(first: &[Frame], last: &[Frame]) -> Option<[Frame; 2]> {
+pub fn span(first: &[Frame], last: &[Frame]) -> Option<[Frame; 2]> {
     let own = |stack| <[Frame]>::iter(stack).rev().filter(|frame| !source::is_standard_library(frame));
     let pairs: Vec<_> = own(first).zip(own(last)).collect();
     // An inlined call has a different address for each of its instructions.
@@ -108,7 +126,7 @@ fn span(first: &[Frame], last: &[Frame]) -> Option<[Frame; 2]> {
     Some([(*a).clone(), (*b).clone()])
 }
 
-fn declared(variables: &[Variable]) -> Declared {
+pub fn declared(variables: &[Variable]) -> Declared {
     let any = |test: fn(&Variable) -> bool| variables.iter().any(test);
     match () {
         _ if any(|it| it.synchronisation || it.access == Access::Atomic) => Declared::Synchronisation,
@@ -120,28 +138,25 @@ fn declared(variables: &[Variable]) -> Declared {
     }
 }
 
-/// `frames` are those of the accessing instruction.
-fn written(side: &Caught, frames: &[Frame], variable: Option<&str>) -> Written {
-    let Place { entry, at } = &side.stack[0];
-    if side.role.code != Code::Program {
-        return if entry.module.image.is_go_code(*at) && side.role.code != Code::Runtime {
-            Written::InGo
-        } else {
-            Written::Unknown
-        };
-    }
-    let line_before = || {
-        frames[0].file.as_ref().zip(frames[0].line).and_then(|(file, line)| entry.symbols.source_line(file, line - 1))
-    };
+/// For an access of the program's own. `frames` are those of its instruction.
+pub fn written(
+    symbols: &Symbols,
+    access: &racewatch_model::Access,
+    surroundings: &Surroundings,
+    frames: &[Frame],
+    variable: Option<&str>,
+) -> Written {
+    let line_before =
+        || frames[0].file.as_ref().zip(frames[0].line).and_then(|(file, line)| symbols.source_line(file, line - 1));
     let is_direct =
         |(line, name): (&str, &str)| source::accesses_directly(line, line_before().as_deref().unwrap_or(""), name);
-    match entry.symbols.language(*at) {
+    match symbols.language(access.site.address) {
         language if frames.iter().any(|frame| source::is_atomic_operation(frame, language)) => Written::AsAtomic,
         Language::Go => Written::InGo,
-        Language::Rust if entry.symbols.has_debug_info() => Written::InRust,
+        Language::Rust if symbols.has_debug_info() => Written::InRust,
         Language::Cpp if source::is_standard_container(&frames[0]) => Written::InStandardLibrary,
         _ if frames[0].source.as_deref().zip(variable).is_some_and(is_direct) => Written::AsPlain,
-        _ => compiler::written(entry, &side.access).unwrap_or(Written::Unknown),
+        _ => compiler::written(symbols, access, surroundings).unwrap_or(Written::Unknown),
     }
 }
 

@@ -12,6 +12,7 @@ mod explore;
 mod focus;
 mod globals;
 mod lessons;
+mod library;
 mod locks;
 mod meter;
 mod near_miss;
@@ -40,9 +41,9 @@ use racewatch_symbols::DebugSearch;
 
 use self::catalogue::Catalogue;
 use self::collision::{Key, Reread};
-pub use self::explain::frames_with_source;
 use self::explainer::{Answer, Explainer};
 pub use self::focus::Query;
+pub use self::library::Library;
 use self::locks::Locks;
 use self::meter::Meter;
 pub use self::signals::Signals;

@@ -3,8 +3,8 @@
 //! Only the lines are SVG. They stretch to any width, while the labels around them keep their size.
 
 use maud::{Markup, html};
+use racewatch_model::Sample;
 
-use super::Sample;
 use crate::wording::words::{date, number, percent};
 
 /// A longer history is thinned to this many samples.

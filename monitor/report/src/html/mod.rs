@@ -12,6 +12,7 @@ mod timeline;
 use std::cmp::Reverse;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
+use racewatch_model::Sample;
 use racewatch_model::report::{Finding, Report};
 
 use crate::wording::words::{clipped, number};
@@ -21,17 +22,6 @@ pub struct Page<'a> {
     pub report: &'a Report,
     /// In any order. Fewer than two samples draw no chart.
     pub history: &'a [Sample],
-}
-
-/// Cost and coverage at one moment.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Sample {
-    /// In Unix seconds.
-    pub time: u64,
-    pub cost_percent: f64,
-    pub budget_percent: f64,
-    pub candidates: u64,
-    pub candidates_tested: u64,
 }
 
 /// Should any markup ever slip through, it can neither run nor fetch.

@@ -44,7 +44,6 @@ pub fn deed(event: &Event) -> String {
         Action::Write => ("write", "of"),
         Action::Acquire => ("acquisition", "of"),
         Action::Wait => ("wait", "for"),
-        Action::Signal => ("signal", "on"),
     };
     let subject = event.object.as_ref().map(object).or(event.size.map(|size| counted(size, "byte", "bytes")));
     words([

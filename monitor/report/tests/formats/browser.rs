@@ -4,7 +4,8 @@ use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
 use maud::{PreEscaped, html};
-use racewatch_report::html::{Page, Sample, render};
+use racewatch_model::Sample;
+use racewatch_report::html::{Page, render};
 use serde_json::{Value, json};
 
 use crate::{everything, prefixed, run};

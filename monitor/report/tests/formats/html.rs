@@ -1,7 +1,8 @@
 use proptest::prelude::*;
+use racewatch_model::Sample;
 use racewatch_model::Tid;
 use racewatch_model::report::{Finding, Report, Verdict};
-use racewatch_report::html::{self, Page, Sample};
+use racewatch_report::html::{self, Page};
 
 use crate::{common, everything, prefixed};
 

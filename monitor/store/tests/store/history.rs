@@ -1,8 +1,9 @@
 //! What becomes of findings and lessons over restarts and builds.
 
+use racewatch_model::Sample;
 use racewatch_model::report::Verdict::{Benign, Confirmed, Suspected};
 use racewatch_model::{BuildId, FileAddr, Lesson, Standing};
-use racewatch_store::{FILE_NAME, Running, Sample, Supersession};
+use racewatch_store::{FILE_NAME, Running, Supersession};
 
 use super::*;
 
