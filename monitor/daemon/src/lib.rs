@@ -1,19 +1,20 @@
 //! The system service. It selects processes, supervises workers, stores what they find and serves it.
 //!
 //! It loads no BPF and reads no target's memory or files. Workers do that, one for each service, so a hostile or
-//! stalled target blinds only its own. The decisions are pure: `config`, `select::selector`, `rota`, `budget` and
-//! `prevention`.
+//! stalled target blinds only its own. The decisions are pure: `config`, `select::selector`, `rota`, `budget`,
+//! `prevention` and `fleet::courier`.
 
 pub mod budget;
 mod child;
 pub mod config;
+pub mod fleet;
 pub mod http;
-mod log;
-mod metrics;
+pub mod log;
+pub mod metrics;
 pub mod prevention;
 pub mod protocol;
 pub mod rota;
-mod routes;
+pub mod routes;
 mod run;
 pub mod select;
 mod service;
@@ -23,9 +24,12 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 pub use child::become_worker;
 pub use metrics::label;
-pub use routes::page;
-pub use run::run;
+pub use run::{lock, run};
 
 pub fn unix_time() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
+    unix_ms() / 1000
+}
+
+pub fn unix_ms() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
 }

@@ -3,12 +3,15 @@
 
 use std::collections::HashMap;
 
+use hyper::{Response, StatusCode};
 use procfs::WithCurrentSystemInfo;
 use procfs::process::{LimitValue, Process};
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 use racewatch_model::report::{Coverage, Kind, Verdict};
+use racewatch_store::Entry;
 use serde::Serialize;
 
+use crate::http::{plain, reply};
 use crate::service::{Blind, Service};
 use crate::supervisor::Supervisor;
 
@@ -34,7 +37,7 @@ pub struct Families(Vec<MetricFamily>);
 
 impl Families {
     /// A name that ends in `_total` is a counter's, and any other a gauge's.
-    fn add<'a>(&mut self, name: &str, help: &str, series: impl IntoIterator<Item = Series<'a>>) {
+    pub fn add<'a>(&mut self, name: &str, help: &str, series: impl IntoIterator<Item = Series<'a>>) {
         let kind = if name.ends_with("_total") { MetricType::COUNTER } else { MetricType::GAUGE };
         let pair = |(name, value): (&str, &str)| {
             let mut pair = LabelPair::default();
@@ -61,16 +64,24 @@ impl Families {
         }
     }
 
-    fn add_one(&mut self, name: &str, help: &str, value: impl Into<f64>) {
+    pub fn add_one(&mut self, name: &str, help: &str, value: impl Into<f64>) {
         self.add(name, help, [(Vec::new(), value.into())]);
     }
 
-    pub fn of(supervisor: &Supervisor) -> Self {
+    pub(crate) fn of(supervisor: &Supervisor) -> Self {
         let mut families = Self::default();
-        families.add_findings(supervisor);
+        let index = supervisor.archive.index();
+        families.add_findings(supervisor.services().iter().map(|it| &*it.config.name), index.entries(None));
         families.add_services(supervisor);
-        let version = (vec![("version", env!("CARGO_PKG_VERSION"))], 1.0);
-        families.add("racewatch_build_info", "The daemon's version.", [version]);
+        if let Some(courier) = &supervisor.courier {
+            families.add_one(
+                "racewatch_hive_reachable",
+                "Whether the hive took the last report.",
+                courier.is_in_touch(),
+            );
+            let help = "Findings that the hive does not have as they are now.";
+            families.add_one("racewatch_hive_undelivered_findings", help, courier.undelivered(index).count() as f64);
+        }
         let is_stored = supervisor.archive.trouble().is_none();
         families.add_one("racewatch_store_healthy", "Whether findings are being stored.", is_stored);
         let help = "Whether the last reload of the configuration took effect.";
@@ -79,19 +90,33 @@ impl Families {
         families
     }
 
-    pub fn text(mut self) -> anyhow::Result<String> {
+    /// With the version and the process's own metrics.
+    pub fn response(self) -> Response<String> {
+        match self.text() {
+            Ok(text) => reply(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", text),
+            Err(error) => plain(StatusCode::INTERNAL_SERVER_ERROR, &format!("Cannot gather the metrics: {error}")),
+        }
+    }
+
+    fn text(mut self) -> anyhow::Result<String> {
+        let version = (vec![("version", env!("CARGO_PKG_VERSION"))], 1.0);
+        self.add("racewatch_build_info", "racewatch's version.", [version]);
         self.add_process()?;
         Ok(prometheus::TextEncoder::new().encode_to_string(&self.0)?)
     }
 
-    fn add_findings(&mut self, supervisor: &Supervisor) {
+    pub fn add_findings<'a>(
+        &mut self,
+        services: impl Iterator<Item = &'a str>,
+        entries: impl Iterator<Item = Entry<'a>>,
+    ) {
         let mut counts = HashMap::new();
-        for entry in supervisor.archive.index().entries(None).filter(|entry| entry.is_current && !entry.is_muted) {
+        for entry in entries.filter(|entry| entry.is_current && !entry.is_muted) {
             *counts.entry((&*entry.key.service, entry.summary.kind, entry.summary.verdict)).or_insert(0.0) += 1.0;
         }
         let (kinds, verdicts) = (KINDS.map(|it| (it, label(it))), VERDICTS.map(|it| (it, label(it))));
         let mut series = Vec::new();
-        for service in supervisor.services().iter().map(|service| &*service.config.name) {
+        for service in services {
             for (kind, kind_label) in &kinds {
                 for (verdict, verdict_label) in &verdicts {
                     let count = counts.get(&(service, *kind, *verdict)).copied().unwrap_or(0.0);

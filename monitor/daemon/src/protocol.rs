@@ -2,13 +2,13 @@
 //!
 //! Both ends are always the same binary, so nothing here needs a version.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufRead, Read, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use racewatch_model::Lesson;
 use racewatch_model::report::{Coverage, Finding};
+use racewatch_model::{BuildId, Lease, Lesson};
 use racewatch_store::{Build, Sighting};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -43,6 +43,10 @@ pub struct Order {
     pub budget: f64,
     /// Findings with a guard. The worker looks out for accesses to their variables that the guard does not cover.
     pub guarded: Vec<Finding>,
+    /// This host's part of the fleet's search.
+    pub leases: BTreeMap<BuildId, Lease>,
+    /// What the fleet has learned since the order before.
+    pub lessons: Vec<Lesson>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

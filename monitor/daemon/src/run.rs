@@ -17,13 +17,16 @@ use tracing::{error, info};
 
 use crate::child::ChildId;
 use crate::config::Config;
+use crate::fleet::link::{self, Link};
 use crate::http::Server;
 use crate::protocol::News;
 use crate::supervisor::Supervisor;
-use crate::{log, routes, unix_time};
+use crate::{log, unix_time};
 
 /// How long workers get to send their last news. Then they die with the daemon.
 const FAREWELL: Duration = Duration::from_secs(3);
+/// What the hive has not taken by then, the next daemon delivers.
+const LAST_DISPATCH: Duration = Duration::from_secs(1);
 /// Workers wait when the daemon is this far behind.
 const BACKLOG: usize = 64;
 
@@ -60,10 +63,12 @@ pub fn run(path: &Path) -> Result<()> {
     let listener = TcpListener::bind(config.listen)
         .with_context(|| format!("cannot listen on {}; stop what has the port, or change `listen`", config.listen))?;
     let address = listener.local_addr()?;
-    let shared = Arc::new(Shared { supervisor: Mutex::new(Supervisor::new(config, events)), due: Mutex::new(None) });
-    let served = shared.clone();
-    let server = Server::start(listener, security, move |request| routes::answer(&served, request))?;
+    let (bell, rings) = link::bell();
+    let shared =
+        Arc::new(Shared { supervisor: Mutex::new(Supervisor::new(config, events, bell)), due: Mutex::new(None) });
+    let server = Server::start(listener, security, shared.clone())?;
     info!(%address, version = env!("CARGO_PKG_VERSION"), "listening");
+    let link = Link::start(shared.clone(), rings)?;
     notify(NotifyState::Ready);
 
     let watchdog = sd_notify::watchdog_enabled().map_or(Duration::MAX, |timeout| timeout / 3);
@@ -94,6 +99,8 @@ pub fn run(path: &Path) -> Result<()> {
         take_event(&inbox, &shared, deadline);
     }
     shared.supervisor().archive.save(unix_time());
+    shared.supervisor().bell = None;
+    link.finish(LAST_DISPATCH);
     info!("stopped");
     Ok(())
 }

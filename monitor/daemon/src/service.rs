@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use racewatch_model::report::Verdict;
 use racewatch_report::suppressions::Suppressions;
-use racewatch_store::{Archive, Sighting, Supersession};
+use racewatch_store::{Archive, Index, Sighting, Supersession};
 use tracing::{error, info, warn};
 
 use crate::budget::Meter;
 use crate::child::Child;
 use crate::config::ServiceConfig;
+use crate::fleet::{Bookmarks, Courier};
 use crate::metrics::label;
 use crate::prevention::Prevention;
 use crate::protocol::{Job, News, Order, Progress};
@@ -44,6 +45,7 @@ pub struct Worker {
     pub order: Order,
     pub meter: Meter,
     pub progress: Progress,
+    bookmarks: Bookmarks,
     is_ready: bool,
     has_listed_builds: bool,
     has_failed: bool,
@@ -68,6 +70,8 @@ pub struct Service {
     pub guard_job: Option<(Child, Duration)>,
     pub blind: Option<(Blind, String)>,
     pub totals: Totals,
+    /// Something has happened that the hive should hear of at once.
+    pub has_news: bool,
     suppressions: Option<Suppressions>,
 }
 
@@ -83,6 +87,7 @@ impl Service {
             guard_job: None,
             blind: None,
             totals: Totals::default(),
+            has_news: false,
             suppressions: None,
         }
     }
@@ -124,6 +129,7 @@ impl Service {
                     order,
                     meter,
                     progress,
+                    bookmarks: Bookmarks::default(),
                     is_ready: false,
                     has_listed_builds: false,
                     has_failed: false,
@@ -137,7 +143,14 @@ impl Service {
     }
 
     fn order(&self, budget: f64) -> Order {
-        Order { processes: self.processes.clone(), budget, guarded: self.prevention.findings.clone() }
+        let leases = self.worker.as_ref().map(|worker| worker.order.leases.clone()).unwrap_or_default();
+        Order {
+            processes: self.processes.clone(),
+            budget,
+            guarded: self.prevention.findings.clone(),
+            leases,
+            lessons: Vec::new(),
+        }
     }
 
     /// Small changes of the budget are not worth waking the worker for, unless they lower it to what is configured.
@@ -148,6 +161,23 @@ impl Service {
         if (!is_near || order.processes != new.processes || order.guarded != new.guarded) && child.order(new.clone()) {
             *order = new;
         }
+    }
+
+    /// Passes on what the hive has said. Without one, the leases end.
+    pub fn counsel(&mut self, courier: Option<&Courier>, index: &Index) {
+        let Some(worker) = self.worker.as_mut().filter(|worker| worker.has_listed_builds) else { return };
+        let mut bookmarks = worker.bookmarks.clone();
+        let counsel = courier.map(|courier| courier.counsel(&self.config.name, index, &mut bookmarks));
+        let (leases, lessons) = counsel.unwrap_or_default();
+        if (leases != worker.order.leases || !lessons.is_empty())
+            && worker.child.order(Order { leases: leases.clone(), lessons, ..worker.order.clone() })
+        {
+            (worker.order.leases, worker.bookmarks) = (leases, bookmarks);
+        }
+    }
+
+    pub fn forget_counsel(&mut self) {
+        self.worker.iter_mut().for_each(|worker| worker.bookmarks = Bookmarks::default());
     }
 
     pub fn kill(&mut self, reason: Blind, cause: String) {
@@ -191,6 +221,7 @@ impl Service {
             News::Builds(builds) => {
                 let is_superseded = archive.observe_builds(service, &builds, unix_time()) == Supersession::Some;
                 self.seat.is_stale |= std::mem::replace(&mut worker.has_listed_builds, true) && is_superseded;
+                self.has_news = true;
             }
             News::Sightings(sightings) => sightings.into_iter().for_each(|sighting| self.record(sighting, archive)),
             News::Lessons(lessons) => archive.learn(service, lessons),
@@ -209,7 +240,9 @@ impl Service {
             (finding.id.clone(), finding.kind, finding.verdict, finding.variable.clone());
         let is_withdrawal = sighting.is_withdrawal;
         self.prevention.notice(finding);
-        match archive.record(service, sighting) {
+        let is_news = archive.record(service, sighting);
+        self.has_news |= is_news == Some(true);
+        match is_news {
             None => self.totals.dropped_events += 1,
             Some(true) if verdict != Verdict::Benign => {
                 let (kind, variable) = (label(kind), variable.unwrap_or_default());

@@ -12,6 +12,8 @@ use tracing::{error, info, warn};
 use crate::budget::{self, Demand};
 use crate::child::{Child, ChildId};
 use crate::config::Config;
+use crate::fleet::wire::Dispatch;
+use crate::fleet::{Courier, HiveConfig};
 use crate::prevention::Wish;
 use crate::protocol::{GuardOutcome, Job, News};
 use crate::rota::{self, Move};
@@ -29,6 +31,9 @@ pub struct Supervisor {
     /// Those of the configuration in its order, then those that have left it.
     services: Vec<Service>,
     pub archive: Archive,
+    pub courier: Option<Courier>,
+    /// Wakes the link to the hive, which ends when this is taken.
+    pub bell: Option<SyncSender<()>>,
     pub is_off: bool,
     pub last_reload_succeeded: bool,
     is_ending: bool,
@@ -42,7 +47,7 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn new(config: Config, events: SyncSender<Event>) -> Self {
+    pub fn new(config: Config, events: SyncSender<Event>, bell: SyncSender<()>) -> Self {
         let capabilities = rustix::thread::capabilities(None);
         let sees_other_users = capabilities.is_ok_and(|sets| sets.effective.contains(CapabilitySet::SYS_PTRACE));
         if !sees_other_users {
@@ -51,6 +56,8 @@ impl Supervisor {
         let mut supervisor = Self {
             services: config.services.iter().cloned().map(Service::new).collect(),
             archive: Archive::open(config.state_dir.clone(), config.store_bytes, unix_time()),
+            courier: config.hive.clone().map(Courier::new),
+            bell: Some(bell),
             config,
             is_off: false,
             last_reload_succeeded: true,
@@ -65,6 +72,7 @@ impl Supervisor {
             last_sample: 0,
         };
         supervisor.services.iter_mut().for_each(|service| service.suppress(&mut supervisor.archive));
+        supervisor.drop_unwanted_mutes();
         supervisor
     }
 
@@ -96,7 +104,35 @@ impl Supervisor {
         former.iter_mut().for_each(|service| service.is_removed = true);
         self.services.extend(former);
         self.archive.max_bytes = config.store_bytes;
+        if self.config.hive != config.hive {
+            self.courier = config.hive.clone().map(Courier::new);
+            self.services.iter_mut().for_each(Service::forget_counsel);
+        }
         (self.config, self.census) = (config, Census::new());
+        self.drop_unwanted_mutes();
+        self.ring();
+    }
+
+    fn drop_unwanted_mutes(&mut self) {
+        if !self.config.hive.as_ref().is_some_and(|hive| hive.accepts_mutes) {
+            self.archive.mute_for_fleet(BTreeSet::new());
+        }
+    }
+
+    fn ring(&self) {
+        self.bell.iter().for_each(|bell| _ = bell.try_send(()));
+    }
+
+    /// What to tell the hive, if there is one.
+    pub fn dispatch(&mut self, unix_ms: u64) -> Option<(HiveConfig, Dispatch)> {
+        let courier = self.courier.as_mut()?;
+        let services = self.services.iter().filter(|service| !service.is_removed);
+        let services: Vec<_> = services.map(|it| (&*it.config.name, it.worker.is_some())).collect();
+        Some((courier.config.clone(), courier.compose(&mut self.archive, &services, unix_ms)))
+    }
+
+    pub fn pass_on_counsel(&mut self) {
+        self.services.iter_mut().for_each(|service| service.counsel(self.courier.as_ref(), self.archive.index()));
     }
 
     /// Looks at the kill switch, the host's processes and the database.
@@ -125,6 +161,7 @@ impl Supervisor {
         }
         self.steer();
         self.prevent();
+        self.pass_on_counsel();
         self.services
             .retain(|it| !it.is_removed || it.worker.is_some() || it.guard_job.is_some() || it.prevention.has_guards());
     }
@@ -134,6 +171,9 @@ impl Supervisor {
         let now = self.began.elapsed();
         let is_routine = matches!(news, News::Progress(_) | News::Lessons(_));
         let has_findings = matches!(news, News::Sightings(_));
+        if let (Some(courier), News::Lessons(lessons)) = (&mut self.courier, &news) {
+            courier.learn(lessons);
+        }
         match (self.services.iter_mut().find(|service| owns(service, child)), news) {
             (Some(service), News::Guarded(outcomes)) => settle(service, outcomes, &mut self.archive),
             (Some(service), news) if service.worker.as_ref().is_some_and(|worker| worker.child.id == child) => {
@@ -147,6 +187,9 @@ impl Supervisor {
         if !is_routine {
             self.archive.tend(unix_time());
             self.steer();
+        }
+        if self.services.iter_mut().fold(false, |any, service| any | std::mem::take(&mut service.has_news)) {
+            self.ring();
         }
         if has_findings {
             self.prevent();

@@ -48,7 +48,7 @@ impl Lease {
 }
 
 /// Cost and coverage at one moment, of a service or of several together.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sample {
     /// In Unix seconds.
     pub time: u64,

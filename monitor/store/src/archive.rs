@@ -28,6 +28,7 @@ pub struct Archive {
     trouble: Option<String>,
     index: Index,
     unsaved: Batch,
+    fleet_mutes: BTreeSet<String>,
     is_urgent: bool,
     last_attempt: u64,
     pause: u64,
@@ -44,6 +45,7 @@ impl Archive {
             trouble: None,
             index: Index::default(),
             unsaved: Batch::default(),
+            fleet_mutes: BTreeSet::new(),
             is_urgent: false,
             last_attempt: now,
             pause: 0,
@@ -91,7 +93,11 @@ impl Archive {
         };
         self.is_urgent |= is_news;
         if !sighting.is_withdrawal {
-            self.change(service, |state| state.running.vouch_for(&sighting.builds, sighting.time));
+            let mute = self.fleet_mutes.get(&key.id).cloned();
+            self.change(service, |state| {
+                state.running.vouch_for(&sighting.builds, sighting.time);
+                state.muted.extend(mute);
+            });
         }
 
         // The first change keeps the time at which the finding was first seen. Later ones that are alike become one.
@@ -113,6 +119,19 @@ impl Archive {
         self.is_urgent |= state.guarded != guarded;
         self.unsaved.services.insert(service.into(), state.clone());
         result
+    }
+
+    /// Replaces the hive's mutes. Those that concern a finding here are stored, to outlast a restart.
+    pub fn mute_for_fleet(&mut self, ids: BTreeSet<String>) {
+        for service in self.index.services.keys().cloned().collect::<Vec<_>>() {
+            let muted = self.index.entries(Some(&service)).filter_map(|entry| ids.get(&entry.key.id).cloned());
+            let muted: BTreeSet<_> = muted.collect();
+            if muted != self.index.services[&service].muted {
+                self.change(&service, |state| state.muted = muted);
+                self.is_urgent = true;
+            }
+        }
+        self.fleet_mutes = ids;
     }
 
     pub fn observe_builds(&mut self, service: &str, loaded: &BTreeSet<Build>, now: u64) -> Supersession {
@@ -141,10 +160,10 @@ impl Archive {
     pub fn lessons(&mut self, service: &str) -> Vec<Lesson> {
         self.attempt(|archive| {
             let mut lessons = Vec::new();
-            for id in archive.index.services.get(service).into_iter().flat_map(|state| state.running.ids()) {
-                match (archive.unsaved.lessons.get(&(service.into(), BuildId(id.into()))), &archive.database) {
+            for Build { id, .. } in archive.index.services.get(service).into_iter().flat_map(|it| it.running.builds()) {
+                match (archive.unsaved.lessons.get(&(service.into(), BuildId(id.clone()))), &archive.database) {
                     (Some(unsaved), _) => lessons.extend_from_slice(unsaved),
-                    (None, Some(database)) => lessons.extend(database.lessons(service, id)?),
+                    (None, Some(database)) => lessons.extend(database.lessons(service, &id)?),
                     (None, None) => {}
                 }
             }

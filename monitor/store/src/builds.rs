@@ -78,7 +78,7 @@ impl Running {
         builds.iter().all(|build| self.0.get(&build.module).is_some_and(|module| module.ids.contains(&build.id)))
     }
 
-    pub(crate) fn ids(&self) -> impl Iterator<Item = &str> {
-        self.0.values().flat_map(|module| &module.ids).map(String::as_str)
+    pub fn builds(&self) -> impl Iterator<Item = Build> {
+        self.0.iter().flat_map(|(module, it)| it.ids.iter().map(|id| Build { module: module.clone(), id: id.clone() }))
     }
 }

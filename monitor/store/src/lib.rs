@@ -16,4 +16,4 @@ pub use builds::{Build, Running, Supersession};
 pub use database::{Batch, Database, FILE_NAME};
 pub use error::Error;
 pub use record::{Key, ServiceState, Sighting, Summary};
-pub use view::{Entry, Index, Query};
+pub use view::{Entry, Index, Query, side_by_side, unknown_id};

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Build, Running};
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Key {
     pub service: String,
     pub id: String,
@@ -84,4 +84,6 @@ pub struct ServiceState {
     pub coverage: Coverage,
     /// The findings that the daemon has been told to guard, so that it can lift just those when told otherwise.
     pub guarded: BTreeSet<String>,
+    /// Those of its findings that the hive has muted.
+    pub muted: BTreeSet<String>,
 }

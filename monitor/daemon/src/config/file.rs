@@ -5,12 +5,15 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
+use racewatch_report::suppressions::Suppressions;
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::values::{Listen, Name, Percent, Time};
 use super::{Config, DEFAULT_STATE_DIR, ServiceConfig};
+use crate::fleet::wire::is_host_name;
+use crate::fleet::{Endpoint, HiveConfig, Token};
 use crate::prevention::Prevent;
 use crate::protocol::WatchSettings;
 use crate::rota::Limits;
@@ -32,6 +35,18 @@ struct File {
     debuginfod: Vec<String>,
     workers: Workers,
     service: Vec<Service>,
+    hive: Option<Hive>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Hive {
+    url: Spanned<String>,
+    token_file: Option<Spanned<PathBuf>>,
+    ca_file: Option<Spanned<PathBuf>>,
+    host: Option<Spanned<String>>,
+    interval: Option<Time<250>>,
+    accept_mutes: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -75,6 +90,7 @@ impl Default for File {
             debuginfod: Vec::new(),
             workers: Workers::default(),
             service: Vec::new(),
+            hive: None,
         }
     }
 }
@@ -91,13 +107,30 @@ impl Default for Workers {
     }
 }
 
-pub fn parse(text: &str, folder: &Path, suppressions: impl Fn(&Path) -> Result<String>) -> Result<Config> {
+pub fn parse(text: &str, folder: &Path, read: impl Fn(&Path) -> Result<String>) -> Result<Config> {
     let at = |span: Range<usize>, cause: &str| {
         let line = text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
         let written = text.lines().nth(line).unwrap_or_default().trim_start_matches('\u{feff}').trim();
         anyhow!("line {} (`{}`): {cause}", line + 1, written.chars().take(80).collect::<String>())
     };
     let file: File = toml::from_str(text).map_err(|error| at(error.span().unwrap_or_default(), error.message()))?;
+    let with_file = |path: Option<Spanned<PathBuf>>, take: &mut dyn FnMut(String) -> Result<()>| {
+        let Some(path) = path else { return Ok(()) };
+        let whole = folder.join(path.get_ref());
+        let taken = read(&whole).and_then(|text| take(text).with_context(|| whole.display().to_string()));
+        taken.map_err(|error| at(path.span(), &format!("{error:#}")))
+    };
+    let hive = file.hive.map(|Hive { url, token_file, ca_file, host, interval, accept_mutes }| {
+        let mut endpoint = Endpoint::new(url.get_ref()).map_err(|error| at(url.span(), &error.to_string()))?;
+        with_file(token_file, &mut |text| Token::parse(&text).map(|all| endpoint.token = all.into_iter().next()))?;
+        with_file(ca_file, &mut |text| endpoint.trust(text))?;
+        let (span, host) = host.map_or_else(|| (url.span(), host_name()), |host| (host.span(), host.into_inner()));
+        if !is_host_name(host.trim()) {
+            return Err(at(span, "give `host` a name of 1 to 255 bytes that no other host has"));
+        }
+        let interval = interval.map_or(Duration::from_secs(60), |time| time.0);
+        Ok(HiveConfig { endpoint, host: host.trim().into(), interval, accepts_mutes: accept_mutes.unwrap_or(true) })
+    });
     let mut services: Vec<ServiceConfig> = Vec::new();
     for Service { name, exe, unit, cgroup, container, pod, budget, prevent, suppressions: path } in file.service {
         let (span, Name(name)) = (name.span(), name.into_inner());
@@ -111,11 +144,10 @@ pub fn parse(text: &str, folder: &Path, suppressions: impl Fn(&Path) -> Result<S
         if services.iter().any(|earlier| earlier.name == name) {
             return Err(at(span, "an earlier service has this name; give each its own"));
         }
-        let read = |path: Spanned<PathBuf>| {
-            suppressions(&folder.join(path.get_ref())).map_err(|error| at(path.span(), &format!("{error:#}")))
-        };
+        let mut suppressions = String::new();
+        with_file(path, &mut |text| Ok(Suppressions::parse(&text).map(|_| suppressions = text)?))?;
         let watch = WatchSettings {
-            suppressions: path.map(read).transpose()?.unwrap_or_default(),
+            suppressions,
             debug_dirs: file.debug_dirs.iter().map(|path| folder.join(path)).collect(),
             debuginfod: file.debuginfod.clone(),
         };
@@ -134,5 +166,11 @@ pub fn parse(text: &str, folder: &Path, suppressions: impl Fn(&Path) -> Result<S
         limits: Limits { workers: max.get().into(), turn: turn.0, lifetime: lifetime.0, stall: stall_timeout.0 },
         worker_memory_bytes: u64::from(memory_mb.get()) << 20,
         services,
+        hive: hive.transpose()?,
     })
+}
+
+/// A pod's own host name does not outlast it, so the environment can give the node's.
+fn host_name() -> String {
+    std::env::var("RACEWATCH_HOST").unwrap_or_else(|_| rustix::system::uname().nodename().to_string_lossy().into())
 }

@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use racewatch_report::suppressions::Suppressions;
 
-pub use self::values::fraction;
+pub use self::values::{Name, fraction};
+use crate::fleet::HiveConfig;
 use crate::http::Security;
 use crate::prevention::Prevent;
 use crate::protocol::WatchSettings;
@@ -36,6 +36,7 @@ pub struct Config {
     pub limits: Limits,
     pub worker_memory_bytes: u64,
     pub services: Vec<ServiceConfig>,
+    pub hive: Option<HiveConfig>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -57,13 +58,9 @@ impl Config {
         Ok((config, security))
     }
 
-    /// Paths count from `folder`, and `read` fetches the suppression files.
+    /// Paths count from `folder`, and `read` fetches the files that they name.
     pub fn parse(text: &str, folder: &Path, read: impl Fn(&Path) -> Result<String>) -> Result<Self> {
-        file::parse(text, folder, |path| {
-            let text = read(path)?;
-            Suppressions::parse(&text).with_context(|| path.display().to_string())?;
-            Ok(text)
-        })
+        file::parse(text, folder, read)
     }
 
     fn check_exposure(&self, security: &Security) -> Result<()> {
@@ -77,7 +74,7 @@ impl Config {
     }
 }
 
-pub(crate) fn read(path: &Path) -> Result<String> {
+pub fn read(path: &Path) -> Result<String> {
     fs::read_to_string(path).with_context(|| format!("cannot read {} as UTF-8 text", path.display()))
 }
 

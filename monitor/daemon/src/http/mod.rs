@@ -6,8 +6,8 @@ mod server;
 use hyper::header::{self, HeaderValue};
 use hyper::{Response, StatusCode};
 
-pub use self::security::Security;
-pub use self::server::Server;
+pub use self::security::{Security, basic_credentials, certificates, crypto};
+pub use self::server::{Handler, Screened, Server};
 
 /// A page may style itself, and do nothing else.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
@@ -28,4 +28,11 @@ pub fn reply(status: StatusCode, content_type: &'static str, body: String) -> Re
 
 pub fn plain(status: StatusCode, sentence: &str) -> Response<String> {
     reply(status, "text/plain; charset=utf-8", format!("{sentence}\n"))
+}
+
+/// Makes a browser ask for a user and a password.
+pub fn unauthorized(sentence: &str) -> Response<String> {
+    let mut refusal = plain(StatusCode::UNAUTHORIZED, sentence);
+    refusal.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"racewatch\""));
+    refusal
 }

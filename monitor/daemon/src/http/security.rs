@@ -81,6 +81,13 @@ impl Security {
         Ok(Self { tls, verifies_clients, users, ..Self::default() })
     }
 
+    /// TLS alone, for a server that has its own way to tell who may come in.
+    pub fn encrypted(cert_file: PathBuf, key_file: PathBuf) -> Result<Self> {
+        let (client_auth_type, client_ca_file, min_version) = Default::default();
+        let tls = Tls { cert_file, key_file, client_auth_type, client_ca_file, min_version };
+        Ok(Self { tls: Some(Arc::new(tls.load(Path::new(""))?)), ..Self::default() })
+    }
+
     pub fn authenticates(&self) -> bool {
         self.verifies_clients || !self.users.is_empty()
     }
@@ -91,13 +98,10 @@ impl Security {
     }
 
     pub(super) fn verify(&self, header: &[u8]) -> Option<()> {
-        let (scheme, encoded) = str::from_utf8(header).ok()?.split_once(' ')?;
-        let credentials =
-            BASE64_STANDARD.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
-        let (user, password) = str::from_utf8(&credentials).ok()?.split_once(':')?;
+        let (user, password) = basic_credentials(header)?;
         // An unknown user takes as long as a known one.
-        let hash = self.users.get(user).or(self.users.values().next())?;
-        (bcrypt::verify(password, hash).ok()? && self.users.contains_key(user)).then_some(())?;
+        let hash = self.users.get(&user).or(self.users.values().next())?;
+        (bcrypt::verify(password, hash).ok()? && self.users.contains_key(&user)).then_some(())?;
         let mut admitted = lock(&self.admitted);
         if admitted.len() >= MAX_REMEMBERED {
             admitted.clear();
@@ -107,10 +111,22 @@ impl Security {
     }
 }
 
+/// The user and the password in an `Authorization` header.
+pub fn basic_credentials(header: &[u8]) -> Option<(String, String)> {
+    let (scheme, encoded) = str::from_utf8(header).ok()?.split_once(' ')?;
+    let credentials = BASE64_STANDARD.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    let (user, password) = str::from_utf8(&credentials).ok()?.split_once(':')?;
+    Some((user.into(), password.into()))
+}
+
+#[allow(deprecated, reason = "the successor adds post-quantum key exchange, and minutes to every build")]
+pub fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
 impl Tls {
     fn load(self, folder: &Path) -> Result<ServerConfig> {
-        #[allow(deprecated, reason = "the successor adds post-quantum key exchange, and minutes to every build")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let provider = crypto();
         let versions = match self.min_version {
             Version::Tls12 => rustls::ALL_VERSIONS,
             Version::Tls13 => &[&rustls::version::TLS13],
@@ -131,11 +147,13 @@ impl Tls {
         let key = PrivateKeyDer::from_pem_file(&key_file)
             .with_context(|| format!("cannot read a PEM private key from {}", key_file.display()))?;
         let chain = certificates(&folder.join(self.cert_file))?;
-        builder.with_single_cert(chain, key).context("`cert_file` and `key_file` must be a certificate and its own key")
+        builder
+            .with_single_cert(chain, key)
+            .context("the certificate file and the key file must be a certificate and its own key")
     }
 }
 
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let problem = || format!("cannot read PEM certificates from {}", path.display());
     let all: Vec<_> = CertificateDer::pem_file_iter(path).and_then(Iterator::collect).with_context(problem)?;
     ensure!(!all.is_empty(), problem());

@@ -10,6 +10,7 @@ use std::{io, thread};
 
 use hyper::body::{Body, Incoming};
 use hyper::header::{self, HeaderValue};
+use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -21,46 +22,60 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-use super::{Security, plain};
+use super::{Security, plain, unauthorized};
 use crate::run::lock;
 
-const MAX_CONNECTIONS: usize = 256;
 const MAX_HEAD_BYTES: usize = 16 << 10;
-const MAX_BODY_BYTES: usize = 64 << 10;
-const THREADS: usize = 4;
+/// For the bodies of all requests that are being read or answered.
+const MAX_HELD_BYTES: usize = 128 << 20;
 /// For the TLS handshake, and again for the head of the request.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(60);
 
-type Handler = dyn Fn(Request<Vec<u8>>) -> Response<String> + Send + Sync;
+pub trait Handler: Send + Sync + 'static {
+    /// How many connections it serves at once, and how many requests it answers at once.
+    fn capacity(&self) -> (usize, usize);
+
+    /// Whether it tells by itself who may come in.
+    fn authenticates(&self) -> bool;
+
+    /// Sees a request before its body is read. It must not block.
+    fn screen(&self, head: &Parts) -> Screened;
+
+    fn answer(&self, request: Request<Vec<u8>>) -> Response<String>;
+}
+
+pub enum Screened {
+    Admitted { max_body_bytes: usize },
+    Answered(Response<String>),
+}
 
 pub struct Server(Arc<Site>);
 
 struct Site {
-    handler: Box<Handler>,
+    handler: Arc<dyn Handler>,
     security: Mutex<Arc<Security>>,
     is_loopback: bool,
     /// One password is hashed at a time, so wrong ones cannot take the threads that answer.
     hashing: Semaphore,
+    memory: Arc<Semaphore>,
 }
 
 impl Server {
-    pub fn start(
-        listener: TcpListener,
-        security: Security,
-        handler: impl Fn(Request<Vec<u8>>) -> Response<String> + Send + Sync + 'static,
-    ) -> io::Result<Self> {
+    pub fn start(listener: TcpListener, security: Security, handler: Arc<dyn Handler>) -> io::Result<Self> {
+        let (connections, threads) = handler.capacity();
         let site = Arc::new(Site {
-            handler: Box::new(handler),
+            handler,
             security: Mutex::new(Arc::new(security)),
             is_loopback: listener.local_addr()?.ip().to_canonical().is_loopback(),
             hashing: Semaphore::new(1),
+            memory: Arc::new(Semaphore::new(MAX_HELD_BYTES)),
         });
         let runtime =
-            tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(THREADS).build()?;
+            tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(threads).build()?;
         listener.set_nonblocking(true)?;
         let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
-        let accepting = site.clone().accept(listener);
+        let accepting = site.clone().accept(listener, connections);
         thread::Builder::new().name("http".into()).spawn(move || runtime.block_on(accepting))?;
         Ok(Self(site))
     }
@@ -72,8 +87,8 @@ impl Server {
 }
 
 impl Site {
-    async fn accept(self: Arc<Self>, listener: tokio::net::TcpListener) {
-        let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    async fn accept(self: Arc<Self>, listener: tokio::net::TcpListener, connections: usize) {
+        let room = Arc::new(Semaphore::new(connections));
         while let Ok(place) = room.clone().acquire_owned().await {
             let Ok((stream, _)) = listener.accept().await else {
                 // Such as too many open files, which trying again at once would not cure.
@@ -116,6 +131,7 @@ impl Site {
         if self.is_loopback
             && security.tls.is_none()
             && !security.authenticates()
+            && !self.handler.authenticates()
             && !is_local(head.headers.get(header::HOST))
         {
             return plain(
@@ -127,18 +143,32 @@ impl Site {
         if !security.remembers(&credentials) {
             let _turn = self.hashing.acquire().await;
             if !matches!(spawn_blocking(move || security.verify(&credentials)).await, Ok(Some(()))) {
-                let mut refusal = plain(StatusCode::UNAUTHORIZED, "Give a user and a password.");
-                refusal
-                    .headers_mut()
-                    .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"racewatch\""));
-                return refusal;
+                return unauthorized("Give a user and a password.");
             }
         }
-        let Some(body) = read(body).await else {
-            return plain(StatusCode::PAYLOAD_TOO_LARGE, "The request is too large, or was cut short.");
+        let limit = match self.handler.screen(&head) {
+            Screened::Admitted { max_body_bytes } => max_body_bytes,
+            Screened::Answered(response) => return response,
         };
-        let answered = spawn_blocking(move || (self.handler)(Request::from_parts(head, body))).await;
-        answered.unwrap_or_else(|_| plain(StatusCode::INTERNAL_SERVER_ERROR, "The request failed."))
+        let too_large = || {
+            plain(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                &format!("The request is larger than {limit} bytes, or was cut short."),
+            )
+        };
+        let expected = body.size_hint().exact().unwrap_or(limit as u64);
+        if expected > limit as u64 {
+            return too_large();
+        }
+        let Ok(held) = self.memory.clone().try_acquire_many_owned(expected as u32 + MAX_HEAD_BYTES as u32) else {
+            return plain(StatusCode::SERVICE_UNAVAILABLE, "The server is busy; try again later.");
+        };
+        let Some(body) = read(body, limit).await else { return too_large() };
+        let answered = spawn_blocking(move || {
+            let _held = held;
+            self.handler.answer(Request::from_parts(head, body))
+        });
+        answered.await.unwrap_or_else(|_| plain(StatusCode::INTERNAL_SERVER_ERROR, "The request failed."))
     }
 }
 
@@ -152,11 +182,11 @@ fn is_local(host: Option<&HeaderValue>) -> bool {
     })
 }
 
-async fn read(mut body: Incoming) -> Option<Vec<u8>> {
+async fn read(mut body: Incoming, limit: usize) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
     while let Some(frame) = poll_fn(|context| Pin::new(&mut body).poll_frame(context)).await {
         bytes.extend(frame.ok()?.into_data().unwrap_or_default());
-        (bytes.len() <= MAX_BODY_BYTES).then_some(())?;
+        (bytes.len() <= limit).then_some(())?;
     }
     Some(bytes)
 }

@@ -6,12 +6,13 @@ use std::time::Duration;
 use std::{io, thread};
 
 use anyhow::{Context, Result};
+use racewatch_daemon::fleet::MAX_HEARD;
 use racewatch_daemon::protocol::{self, HEARTBEAT, News, Order, Progress, WatchSettings};
 use racewatch_daemon::select::ProcessId;
 use racewatch_daemon::unix_time;
 use racewatch_engine::Share;
-use racewatch_model::Lesson;
 use racewatch_model::report::{Finding, Report};
+use racewatch_model::{BuildId, Lease, Lesson};
 use racewatch_probe::{Kernel, Process, scheduling};
 use racewatch_report::suppressions::Suppressions;
 use racewatch_store::Sighting;
@@ -22,6 +23,8 @@ use super::{open, tell};
 use crate::cli::DebugOptions;
 use crate::session::{Session, Settings, Signals};
 
+/// Lessons come soon at first, when the search learns the most, and then ever more rarely.
+const FIRST_LESSONS: Duration = Duration::from_secs(4);
 const LESSON_INTERVAL: Duration = Duration::from_secs(60);
 
 struct Watcher {
@@ -34,6 +37,9 @@ struct Watcher {
     /// Each with the reason why it cannot be watched, if there is one.
     processes: BTreeMap<ProcessId, Option<String>>,
     guarded: Vec<Finding>,
+    leases: BTreeMap<BuildId, Lease>,
+    /// The fleet's lessons that the budget has yet to pay for. Those that say the most are last.
+    homework: Vec<Lesson>,
     builds: Builds,
     told: Told,
 }
@@ -42,10 +48,22 @@ pub fn watch(settings: WatchSettings, lessons: Vec<Lesson>, first: Order) -> Res
     let (signals, kernel) = (Signals::catch()?, Some(Kernel::start()?));
     tell(News::Ready)?;
     let orders = listen(signals.clone())?;
-    let (processes, guarded, builds, told) = Default::default();
-    let mut watcher = Watcher { settings, signals, kernel, lessons, session: None, processes, guarded, builds, told };
+    let (processes, guarded, leases, homework, builds, told) = Default::default();
+    let mut watcher = Watcher {
+        settings,
+        signals,
+        kernel,
+        lessons,
+        session: None,
+        processes,
+        guarded,
+        leases,
+        homework,
+        builds,
+        told,
+    };
     watcher.obey(first)?;
-    let (mut next_beat, mut next_lessons) = (Duration::ZERO, scheduling::now() + LESSON_INTERVAL);
+    let (mut next_beat, mut next_lessons) = (Duration::ZERO, scheduling::now() + FIRST_LESSONS);
     loop {
         let now = scheduling::now();
         if now >= next_beat {
@@ -53,11 +71,15 @@ pub fn watch(settings: WatchSettings, lessons: Vec<Lesson>, first: Order) -> Res
             let report = watcher.session.as_mut().map(Session::report);
             watcher.tell(report)?;
             watcher.patrol()?;
+            if let Some(session) = &mut watcher.session {
+                session.lease(&watcher.leases);
+                session.study(&mut watcher.homework, HEARTBEAT);
+            }
             watcher.builds.refresh()?;
         }
         if let Some(session) = &mut watcher.session {
             if now >= next_lessons {
-                next_lessons = now + LESSON_INTERVAL;
+                next_lessons = now + session.now().clamp(FIRST_LESSONS, LESSON_INTERVAL);
                 tell(News::Lessons(session.lessons()))?;
             }
             session.step(None)?;
@@ -88,8 +110,13 @@ fn listen(signals: Signals) -> io::Result<Receiver<Order>> {
 }
 
 impl Watcher {
-    fn obey(&mut self, Order { processes, budget, guarded }: Order) -> Result<()> {
-        self.guarded = guarded;
+    fn obey(&mut self, Order { processes, budget, guarded, leases, lessons }: Order) -> Result<()> {
+        (self.guarded, self.leases) = (guarded, leases);
+        if !lessons.is_empty() {
+            self.homework.extend(lessons);
+            self.homework.sort_by_key(|lesson| lesson.standing);
+            self.homework.drain(..self.homework.len().saturating_sub(MAX_HEARD));
+        }
         self.processes.retain(|id, _| processes.contains(id));
         for &id in &processes {
             if !self.processes.contains_key(&id) {
@@ -97,7 +124,10 @@ impl Watcher {
                 self.processes.insert(id, refusal.map(|error| format!("{error:#}")));
             }
         }
-        self.session.iter_mut().for_each(|session| session.set_budget(Share(budget)));
+        if let Some(session) = &mut self.session {
+            session.set_budget(Share(budget));
+            session.lease(&self.leases);
+        }
         self.builds.follow(&processes)
     }
 

@@ -1,0 +1,102 @@
+//! Keeps the history, and keeps the database from growing for ever. Any replica may do either at any time.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use racewatch_daemon::fleet::wire::MAX_NOTES;
+use racewatch_daemon::lock;
+
+use crate::replica::Replica;
+use crate::roster::REMEMBERED;
+use crate::sql::sql;
+use crate::view;
+
+const DAY: u64 = 24 * 3600 * 1000;
+const MAX_VARIANTS: u64 = 20_000;
+const MAX_BUILDS_WITH_LESSONS: u64 = 2000;
+/// No sum over all services can overflow.
+const GREATEST_SAMPLE: u64 = 1 << 48;
+
+impl Replica {
+    pub fn sample(&self) -> Result<()> {
+        let (fleet, time) = (lock(&self.roster).fleet(), self.now() / 60_000 * 60);
+        let services = fleet.services();
+        self.database.transaction(|connection| {
+            for (name, _) in services.iter().filter(|(_, service)| !service.watched.is_empty()) {
+                let it = view::coverage(&services, Some(name));
+                let (cost, budget) = ((it.cost_percent * 1e4) as u64, (it.budget_percent * 1e4) as u64);
+                let [cost, budget, candidates, tested] =
+                    [cost, budget, it.candidates, it.candidates_tested].map(|number| number.min(GREATEST_SAMPLE));
+                let statement = "INSERT INTO hive_history VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING";
+                sql!(connection, statement, time, *name, cost, budget, candidates, tested)?;
+            }
+            Ok(())
+        })
+    }
+
+    pub fn prune(&self) -> Result<()> {
+        let (fleet, now) = (lock(&self.roster).fleet(), self.now());
+        let services = fleet.services();
+        let running: BTreeSet<_> = services.values().flat_map(|it| &it.builds).map(|build| &build.id).collect();
+        self.database.transaction(|connection| {
+            for row in sql!(connection, "SELECT DISTINCT build FROM hive_debug_files ORDER BY build")? {
+                if let Some(build) = running.get(&row.text(0)?) {
+                    sql!(connection, "UPDATE hive_debug_files SET used = $1 WHERE build = $2", now, *build)?;
+                }
+            }
+            Ok(())
+        })?;
+        let ago = |time: u64| now.saturating_sub(time);
+        let deletions = [
+            ("DELETE FROM hive_hosts WHERE seen < $1", ago(REMEMBERED)),
+            ("DELETE FROM hive_history WHERE time < $1", ago(DAY) / 1000),
+            (
+                "DELETE FROM hive_sightings WHERE last_seen < $1
+                 AND NOT EXISTS (SELECT 1 FROM hive_hosts WHERE name = host)",
+                ago(90 * DAY) / 1000,
+            ),
+            (
+                "DELETE FROM hive_variants WHERE added < $1 AND NOT EXISTS (
+                     SELECT 1 FROM hive_sightings AS it WHERE it.id = hive_variants.id AND it.service = hive_variants.service
+                 )",
+                ago(DAY),
+            ),
+            // The least grave go first, and among those the oldest.
+            (
+                "DELETE FROM hive_variants WHERE (id, service, variant) IN (
+                     SELECT id, service, variant FROM hive_variants
+                     ORDER BY verdict = 'confirmed' DESC, verdict = 'suspected' DESC, added DESC LIMIT 1000000 OFFSET $1
+                 )",
+                MAX_VARIANTS,
+            ),
+            (
+                "DELETE FROM hive_sightings WHERE last_seen < $1 AND NOT EXISTS (
+                     SELECT 1 FROM hive_variants AS it WHERE it.id = hive_sightings.id AND it.service = hive_sightings.service
+                 )",
+                now / 1000,
+            ),
+            (
+                "DELETE FROM hive_lessons WHERE build IN (
+                     SELECT build FROM hive_lessons GROUP BY build ORDER BY max(changed) DESC LIMIT 1000000 OFFSET $1
+                 )",
+                MAX_BUILDS_WITH_LESSONS,
+            ),
+            (
+                "DELETE FROM hive_lessons WHERE (build, write_at, other_at) IN (
+                     SELECT build, write_at, other_at FROM (
+                         SELECT *, row_number() OVER (PARTITION BY build ORDER BY worth DESC) AS place FROM hive_lessons
+                     ) AS ranked WHERE place > $1
+                 )",
+                MAX_NOTES as u64,
+            ),
+            ("DELETE FROM hive_debug_files WHERE used < $1", ago(90 * DAY)),
+            ("DELETE FROM hive_debug_pieces WHERE added < $1 AND digest NOT IN (SELECT digest FROM hive_debug_files)", ago(DAY)),
+        ];
+        deletions.into_iter().try_for_each(|(statement, bound)| {
+            self.database.transaction(|connection| {
+                connection.script(connection.dialect().exclude_replicas)?;
+                sql!(connection, statement, bound).map(drop)
+            })
+        })
+    }
+}
