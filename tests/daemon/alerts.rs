@@ -16,10 +16,6 @@ use crate::support::{Program, Started, succeed};
 
 const RULES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/prometheus/alerts.yml");
 
-fn free_address() -> String {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()
-}
-
 /// Its URL, and the labels of each alert that it receives.
 fn webhook() -> (String, Receiver<Value>) {
     let (listener, (sender, alerts)) = (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());

@@ -4,21 +4,12 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::harness::Daemon;
+use crate::harness::{Daemon, FIXTURE};
 use crate::support::{parse, racewatch, stderr};
-
-pub const FIXTURE: &[u8] = include_bytes!("../../monitor/store/tests/fixtures/format-1.db");
-
-fn stopped_daemon() -> Daemon {
-    let daemon = Daemon::prepare("");
-    fs::create_dir(daemon.file("state")).unwrap();
-    fs::write(daemon.file("state/racewatch.db"), FIXTURE).unwrap();
-    daemon
-}
 
 #[test]
 fn findings_are_listed_shown_and_exported_in_every_format() {
-    let daemon = stopped_daemon();
+    let daemon = Daemon::with_findings("");
     let table = "\
 ID            VERDICT    KIND       SERVICE  COUNT  LAST SEEN             WHERE
 cf69447eaaf0  confirmed  data-race  shop     2      2027-01-02T15:55:34Z  delivered_kwh
@@ -34,7 +25,7 @@ cf69447eaaf0  confirmed  data-race  shop     2      2027-01-02T15:55:34Z  delive
 
 #[test]
 fn a_mistake_is_named_and_changes_nothing() {
-    let daemon = stopped_daemon();
+    let daemon = Daemon::with_findings("");
     let refusal = |folder: &str, words: &str| {
         let folder = daemon.file(folder).display().to_string();
         let output = racewatch(["findings", "--state-dir", &folder].into_iter().chain(words.split(' ')));

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{Read, Write};
-use std::net::TcpStream;
-use std::path::PathBuf;
+use std::net::{TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -18,11 +18,16 @@ use crate::support::{Program, RACEWATCH, Started, Target, parse, succeed};
 pub const RACY: &str = "race_double_total.c";
 pub const CLEAN: &str = "clean_wait_for_shutdown.cpp";
 pub const HANGING: &str = "deadlock_trade_items.c";
+pub const FIXTURE: &[u8] = include_bytes!("../../monitor/store/tests/fixtures/format-1.db");
 /// Tests find their races sooner with more than the default.
 pub const GENEROUS: &str = "budget = '5%'\nhost_budget = '20%'\n";
 
 pub fn service(name: &str, program: &Program) -> String {
     format!("[[service]]\nname = '{name}'\nexe = '{}'\n", program.path.display())
+}
+
+pub fn absent(name: &str) -> String {
+    format!("[[service]]\nname = '{name}'\nexe = '/nonexistent/{name}'\n")
 }
 
 pub fn run(program: &Program) -> Target {
@@ -43,6 +48,17 @@ pub fn request(address: &str, head: &str) -> Option<(u16, String)> {
     stream.write_all(format!("{head}\r\nConnection: close\r\n\r\n").as_bytes()).ok()?;
     stream.read_to_string(&mut answer).ok()?;
     Some((answer.split(' ').nth(1)?.parse().ok()?, answer.split_once("\r\n\r\n")?.1.into()))
+}
+
+/// Writes `cert.pem` and `key.pem`, for 127.0.0.1.
+pub fn certify(folder: &Path) {
+    let make = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -keyout key.pem -out cert.pem \
+                -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
+    succeed(Command::new("openssl").args(make.split_whitespace()).current_dir(folder));
+}
+
+pub fn free_address() -> String {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()
 }
 
 pub fn within_a_minute<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
@@ -66,6 +82,14 @@ impl Daemon {
     pub fn prepare(config: &str) -> Self {
         let daemon = Self { process: None, folder: tempfile::tempdir().unwrap(), address: String::new() };
         daemon.configure(config);
+        daemon
+    }
+
+    /// With a store that has a finding in each of the services `shop` and `bank`.
+    pub fn with_findings(config: &str) -> Self {
+        let daemon = Self::prepare(config);
+        fs::create_dir(daemon.file("state")).unwrap();
+        fs::write(daemon.file("state/racewatch.db"), FIXTURE).unwrap();
         daemon
     }
 

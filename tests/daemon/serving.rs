@@ -12,10 +12,6 @@ use crate::support::{racewatch, stderr, stdout, succeed};
 const RELOADED: &str = "racewatch_config_last_reload_successful";
 const HASH_OF_SECRET: &str = "$2b$04$m.rNBEEdGz5wKrm.D69qxe32R1VSzq4CGjP3W4.JnDKYsPIoOL6dW";
 
-fn absent(name: &str) -> String {
-    format!("[[service]]\nname = '{name}'\nexe = '/nonexistent/{name}'\n")
-}
-
 #[test]
 fn it_answers_while_clients_dawdle_and_changes_nothing() {
     let daemon = Daemon::start("");
@@ -83,9 +79,7 @@ fn systemd_hears_of_each_step() {
 fn tls_passwords_and_client_certificates_are_enforced() {
     let mut daemon = Daemon::prepare("web_config_file = 'web.yml'");
     let folder = daemon.folder.path().to_owned();
-    let make = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -keyout key.pem -out cert.pem \
-                -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
-    succeed(Command::new("openssl").args(make.split_whitespace()).current_dir(&folder));
+    certify(&folder);
     let tls = "tls_server_config:\n  cert_file: cert.pem\n  key_file: key.pem\n";
     fs::write(daemon.file("web.yml"), format!("{tls}basic_auth_users:\n  scraper: {HASH_OF_SECRET}\n")).unwrap();
     daemon.launch(&[]);
