@@ -14,7 +14,7 @@ use racewatch_model::report::{Finding, Tracking};
 use serde_json::to_string as json;
 
 use crate::check::{self, MOST_OCCURRENCES};
-use crate::replica::Replica;
+use crate::replica::{PACE, Replica};
 use crate::roster::Member;
 use crate::sql::{Connection, NEVER, sql};
 use crate::{Refusal, explainer};
@@ -35,7 +35,7 @@ impl Replica {
         let member = Arc::new(Member {
             stamp: dispatch.stamp,
             seen: now,
-            expires: now + 1000 * (MISSED_DISPATCHES + 1) * pace.min(dispatch.interval.max(1)),
+            expires: now + 1000 * (MISSED_DISPATCHES + 1) * pace.min(dispatch.interval).max(PACE.0),
             services: std::mem::take(&mut dispatch.services),
             bytes: services.len(),
         });
@@ -76,7 +76,8 @@ impl Replica {
         let mut roster = lock(&self.roster);
         roster.enter(host, member.clone());
         let leases = roster.leases(host, &member);
-        Ok(Answer { pace, has_forgotten, wanted, leases, builds, mutes })
+        drop(roster);
+        Ok(Answer { pace: pace.min(self.pace()), has_forgotten, wanted, leases, builds, mutes })
     }
 }
 

@@ -23,7 +23,9 @@ pub const COMMIT_DELAY: u64 = 3000;
 const HOSTS_AT_ONCE: u64 = 2000;
 /// Hosts come back at the pace that makes this many dispatches a second, within these bounds.
 const DISPATCH_RATE: u64 = 150;
-const PACE: (u64, u64) = (5, 60);
+pub const PACE: (u64, u64) = (5, 60);
+/// For this many milliseconds after leases have changed, a small fleet comes back every second.
+const SETTLING: u64 = 3000;
 
 pub struct Replica {
     pub database: Database,
@@ -61,7 +63,9 @@ impl Replica {
 
     /// How many seconds hosts are to wait between two dispatches.
     pub fn pace(&self) -> u64 {
-        (lock(&self.roster).len() as u64 / DISPATCH_RATE).clamp(PACE.0, PACE.1)
+        let roster = lock(&self.roster);
+        let quickest = if self.now() < roster.stirred + SETTLING { 1 } else { PACE.0 };
+        (roster.len() as u64 / DISPATCH_RATE).clamp(quickest, PACE.1)
     }
 
     /// Takes in what other replicas have written.

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use racewatch_daemon::fleet::wire::{self, Presence};
 use racewatch_model::{BuildId, Lease};
+use racewatch_store::Build;
 
 /// A host whose services have all been heard of from others for this many milliseconds longer has left the fleet.
 const OUTLIVED: u64 = 15 * 60 * 1000;
@@ -42,6 +43,8 @@ pub struct Roster {
     /// When each service was last heard of.
     services: BTreeMap<String, u64>,
     bytes: usize,
+    /// When a host last began or ceased to watch a build.
+    pub stirred: u64,
 }
 
 fn seat(host: &str, service: &str) -> Seat {
@@ -49,6 +52,10 @@ fn seat(host: &str, service: &str) -> Seat {
 }
 
 impl Member {
+    fn watched(&self) -> impl Iterator<Item = &BTreeSet<Build>> {
+        self.services.iter().filter(|it| it.is_watching).map(|it| &it.builds)
+    }
+
     fn seats(&self, host: &str) -> impl Iterator<Item = (&Presence, Seat)> {
         self.services.iter().filter(|it| it.is_watching).map(move |it| (it, seat(host, &it.name)))
     }
@@ -82,6 +89,10 @@ impl Roster {
     pub fn enter(&mut self, host: &str, member: Arc<Member>) {
         if !self.is_behind(host, member.stamp, member.seen) {
             return;
+        }
+        let known = self.members.get(host).filter(|(_, is_seated)| *is_seated);
+        if !known.into_iter().flat_map(|(known, _)| known.watched()).eq(member.watched()) {
+            self.stirred = self.stirred.max(member.seen);
         }
         self.remove(host);
         for (presence, seat) in member.seats(host) {
@@ -160,7 +171,7 @@ pub struct Fleet {
 /// One service, over all its hosts.
 #[derive(Default)]
 pub struct Deployment<'a> {
-    pub builds: BTreeSet<&'a racewatch_store::Build>,
+    pub builds: BTreeSet<&'a Build>,
     /// On the hosts that watch it now.
     pub watched: Vec<&'a Presence>,
 }
@@ -182,8 +193,6 @@ impl Fleet {
 
 #[cfg(test)]
 mod tests {
-    use racewatch_store::Build;
-
     use super::*;
 
     fn member(build: &str, seen: u64) -> Arc<Member> {
