@@ -59,7 +59,7 @@ fn on_a_full_disk_alerts_go_on_and_are_stored_when_there_is_room() {
 fn a_damaged_database_is_reported_and_left_as_it_is() {
     let program = Program::build(HANGING);
     let mut daemon = Daemon::prepare(&service("shop", &program));
-    let (file, damaged) = (daemon.file("state/racewatch.db"), &crate::commands::FIXTURE[..9000]);
+    let (file, damaged) = (daemon.file("state/racewatch.db"), &FIXTURE[..9000]);
     fs::create_dir(daemon.file("state")).unwrap();
     fs::write(&file, damaged).unwrap();
     let _target = run(&program);

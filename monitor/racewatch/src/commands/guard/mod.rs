@@ -13,7 +13,7 @@ use racewatch_probe::Process;
 use racewatch_report::json;
 use racewatch_report::text::printable;
 
-pub use self::prevention::Prevention;
+pub use self::prevention::{Prevention, widen};
 use super::parse_file;
 use crate::cli::{GuardCommand, ListFormat};
 use crate::output::Output;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use racewatch_guard::{self as guard, Error, Outcome, Policy, Refusal};
-use racewatch_model::report::{Finding, Kind, Verdict};
+use racewatch_model::report::{Event, Finding, Kind, Verdict};
 use racewatch_model::{FileAddr, Pid};
 use racewatch_probe::{Process, descendants};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -33,6 +33,18 @@ pub struct Prevention {
     patrolled: FxHashSet<(String, FileAddr)>,
     next_patrol: Duration,
     said: FxHashSet<String>,
+}
+
+/// Adds to a guarded finding the accesses that its guard has missed, as far as their addresses are `wanted`.
+/// Returns the first of them.
+pub fn widen<'a>(
+    session: &mut Session,
+    finding: &'a mut Finding,
+    mut wanted: impl FnMut(FileAddr) -> bool,
+) -> Option<&'a Event> {
+    let (known, missed) = (finding.related.len(), session.patrol(finding));
+    finding.related.extend(missed.into_iter().filter(|event| wanted(event.stack[0].address)));
+    finding.related.get(known)
 }
 
 impl Prevention {
@@ -83,12 +95,9 @@ impl Prevention {
         }
         self.next_patrol = session.now() + PATROL_PERIOD;
         for mut finding in self.guarded.clone() {
-            let mut missed = session.patrol(&finding);
-            missed.retain(|event| self.patrolled.insert((finding.id.clone(), event.stack[0].address)));
-            if let Some(first) = missed.first() {
-                let pid = first.process.unwrap_or(root);
-                finding.related.extend(missed);
-                self.guard(pid, &finding);
+            let id = finding.id.clone();
+            if let Some(missed) = widen(session, &mut finding, |at| self.patrolled.insert((id.clone(), at))) {
+                self.guard(missed.process.unwrap_or(root), &finding);
             }
         }
     }

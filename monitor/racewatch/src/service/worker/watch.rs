@@ -21,6 +21,7 @@ use super::builds::Builds;
 use super::sightings::Told;
 use super::{open, tell};
 use crate::cli::DebugOptions;
+use crate::commands::guard::widen;
 use crate::session::{Session, Settings, Signals};
 
 /// Lessons come soon at first, when the search learns the most, and then ever more rarely.
@@ -158,9 +159,7 @@ impl Watcher {
     fn patrol(&mut self) -> Result<()> {
         let Some(session) = &mut self.session else { return Ok(()) };
         for finding in &mut self.guarded {
-            let missed = session.patrol(finding);
-            if !missed.is_empty() {
-                finding.related.extend(missed);
+            if widen(session, finding, |_| true).is_some() {
                 let (builds, finding) = (self.builds.of(finding), Finding { count: 0, ..finding.clone() });
                 tell(News::Sightings(vec![Sighting { finding, builds, time: unix_time(), is_withdrawal: false }]))?;
             }
