@@ -42,12 +42,24 @@ install_missing() {
     deploy/as-root.sh env DEBIAN_FRONTEND=noninteractive apt-get install -qy -o "APT::Install-Recommends=$recommends" "$@"
 }
 
+# The tests need its programs and start servers of their own, so no cluster is made and no service is started.
+install_postgresql() (
+    setting=/etc/postgresql-common/createcluster.d/racewatch.conf
+    systemd() { [ ! -d /run/systemd/system ] || deploy/as-root.sh systemctl "$1" --runtime postgresql; }
+    trap 'deploy/as-root.sh rm -f "$setting"; systemd unmask' EXIT
+    deploy/as-root.sh mkdir -p "${setting%/*}"
+    echo "create_main_cluster = false" | deploy/as-root.sh tee "$setting" >/dev/null
+    systemd mask
+    install_missing postgresql
+)
+
 # shellcheck disable=SC2086 # a list of words
 install_missing $wanted
 if [ "$1" != build ]; then
     recommends=false
     # shellcheck disable=SC2086
     install_missing $lean
+    ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || install_postgresql
     recommends=true
 fi
 
