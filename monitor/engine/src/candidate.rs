@@ -177,7 +177,7 @@ impl Candidate {
             // Only a lost update pages, and correct programs are full of the other kinds of region.
             let odds = match link {
                 Link::Update => 400.0,
-                Link::Reread | Link::Passing | Link::Pairing => 40.0,
+                Link::Reread | Link::Passing | Link::Pairing | Link::Outcome => 40.0,
                 _ => 80.0,
             };
             let sharing = if self.bare == 0 { 0.15 } else { 1.0 };

@@ -209,6 +209,10 @@ impl Sites {
             self.all.len() as u32 - 1
         });
         let site = &mut self.all[index as usize];
+        // One place may be the way into several regions. The gravest of those that are likely to run stands for them.
+        if sighting.access.entry() > site.access.entry() && sighting.odds > 0.2 {
+            site.access = sighting.access;
+        }
         site.source = site.source.filter(|source| source.straight).or(sighting.source).or(site.source);
         site.odds = site.odds.max(sighting.odds);
         site.gap_before = site.gap_before.min(sighting.gap_before);

@@ -23,9 +23,11 @@ mod space;
 pub mod stack;
 mod trace;
 mod value;
+mod vectors;
 mod walk;
 
-use racewatch_model::{Access, Addr, NestedLocks, Sighting, Site, Snapshot};
+use racewatch_model::{Access, Addr, NestedLocks, Pid, Sighting, Site, Snapshot, Tid};
+use rustc_hash::FxHashMap;
 
 pub use crate::locks::{Holding, Predicate};
 pub use crate::prelude::{Neighbour, OBJECT_SIZE, Prelude};
@@ -64,11 +66,13 @@ pub struct Foresight {
 
 pub struct Lookahead {
     knowledge: Knowledge,
+    /// The first thread that was seen to get to a region's end past comparisons with certain words.
+    passages: FxHashMap<(Pid, Site, u64), Tid>,
 }
 
 impl Lookahead {
     pub fn new(seed: u64) -> Self {
-        Self { knowledge: Knowledge::new(seed) }
+        Self { knowledge: Knowledge::new(seed), passages: FxHashMap::default() }
     }
 
     /// Whether any run has been at `site`, which starts a function or a block.

@@ -1,4 +1,4 @@
-//! What instructions other than branches do. Integer work and vector moves are exact; the rest yields guesses.
+//! What instructions other than branches do. Integer work and some vector work are exact; the rest yields guesses.
 
 use iced_x86::{ConditionCode, Instruction, InstructionInfoFactory, Mnemonic as M, OpAccess, OpKind, Register};
 use racewatch_model::Reg;
@@ -83,16 +83,14 @@ impl Cpu<'_> {
                 let carry = word.bits >> (bit.bits % (8 * size as u64)) & 1;
                 self.flags = word.and(bit, self.flags.bits & !1 | carry);
             }
-            M::Movups | M::Movaps | M::Movupd | M::Movapd | M::Movdqu | M::Movdqa => self.move_vector(i),
-            M::Vmovups | M::Vmovaps | M::Vmovupd | M::Vmovapd | M::Vmovdqu | M::Vmovdqa => self.move_vector(i),
-            M::Punpcklqdq | M::Movlhps | M::Movhps if i.op0_kind() == OpKind::Register => {
-                let high = self.read(i, 1);
-                if let Some(lanes) = self.vector(i.op0_register()) {
-                    lanes[1] = high;
-                }
+            M::Bswap => {
+                let value = self.read(i, 0);
+                self.write(i, 0, value.with(value.bits.swap_bytes() >> (64 - 8 * size)));
             }
+            M::Tzcnt | M::Bsf | M::Bsr | M::Lzcnt | M::Popcnt => self.count_bits(i, size),
             M::Nop | M::Endbr64 | M::Pause | M::Vzeroupper | M::Mfence | M::Lfence | M::Sfence => {}
             _ if i.condition_code() != ConditionCode::None => self.conditional(i),
+            _ if self.execute_vector(i) => {}
             _ => self.guess(i, info),
         }
     }
@@ -219,16 +217,18 @@ impl Cpu<'_> {
         self.write(i, 0, result);
     }
 
-    fn move_vector(&mut self, i: &Instruction) {
-        let lanes =
-            self.vector(i.op1_register()).map(|lanes| *lanes).unwrap_or_else(|| [self.load(0, 8), self.load(8, 8)]);
-        match self.vector(i.op0_register()) {
-            Some(register) => *register = lanes,
-            None => {
-                self.store(0, 8, lanes[0]);
-                self.store(8, 8, lanes[1]);
-            }
-        }
+    fn count_bits(&mut self, i: &Instruction, size: usize) {
+        let (value, width) = (self.read(i, 1), 8 * size as u32);
+        let leading = value.bits.leading_zeros() - (64 - width);
+        let count = match i.mnemonic() {
+            M::Tzcnt | M::Bsf => value.bits.trailing_zeros().min(width),
+            M::Bsr => (width - 1).saturating_sub(leading),
+            M::Lzcnt => leading,
+            _ => value.bits.count_ones(),
+        };
+        self.write(i, 0, value.with(count.into()));
+        let tested = if matches!(i.mnemonic(), M::Tzcnt | M::Lzcnt) { value.with(count.into()) } else { value };
+        self.set_flags(tested, size, value.bits == 0, false);
     }
 
     /// Every output becomes a guess that is computed from every input.

@@ -36,9 +36,13 @@ pub(crate) struct Step {
     pub is_followed: bool,
     /// The value is tested for equality with a variable that does not come from the run's first access.
     pub is_compared: bool,
+    /// The taint of both sides of such tests.
+    pub compared: u64,
     pub feeds_swap: bool,
     /// It is a compare-and-swap.
     pub is_swap: bool,
+    /// It is an atomic addition that returns nothing.
+    pub is_silent: bool,
     pub poll: Option<Poll>,
     /// How many stores the thread had made before, to any memory.
     stores: u32,
@@ -184,8 +188,10 @@ impl Trace {
             tested: None,
             is_followed: false,
             is_compared: false,
+            compared: 0,
             feeds_swap: false,
             is_swap: false,
+            is_silent: false,
             poll,
             stores,
             yields: self.yields,
@@ -195,7 +201,10 @@ impl Trace {
 
     pub fn compared(&mut self, taint: u64) {
         let from_opening = taint & 1 == 1 && self.steps.first().is_some_and(|step| step.time() <= 1);
-        self.each_load(taint, |step| step.is_compared |= !from_opening);
+        self.each_load(taint, |step| {
+            step.is_compared |= !from_opening;
+            step.compared |= taint;
+        });
     }
 
     pub fn tested(&mut self, taint: u64, frame: u32, time: u32) {

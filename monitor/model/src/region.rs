@@ -13,6 +13,8 @@ pub enum Link {
     Pairing,
     /// Stores to two variables in two critical sections of one lock.
     Companions,
+    /// An update and, apart from it, a load to learn its result: write, remote write, read.
+    Outcome,
     /// A store and a load of what was stored: write, remote write, read.
     ReadBack,
     /// A load that is tested, and an access that rests on the test: read, remote write, read or write.

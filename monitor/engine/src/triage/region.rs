@@ -24,6 +24,8 @@ pub(super) fn rule(evidence: &Evidence, shape: Shape, last: Side) -> Ruling {
         // A flag that is set and tested later is how threads tell each other things.
         Link::ReadBack if shape.is_compared => is_atomic && !shape.is_split,
         Link::ReadBack => !is_race && shape.is_tested,
+        // Its plain update is a race, and is reported as one.
+        Link::Outcome => is_race,
         _ => false,
     };
     let excuse = excuse.or(is_deliberate.then_some("The thread looks at the variable again on purpose."));
@@ -33,7 +35,7 @@ pub(super) fn rule(evidence: &Evidence, shape: Shape, last: Side) -> Ruling {
         reason,
         fix,
         is_race,
-        conclusive: true,
+        conclusive: shape.is_sure || shape.link != Link::Update,
         is_general: false,
         wants_witness: false,
     };
@@ -102,6 +104,11 @@ pub(super) fn rule(evidence: &Evidence, shape: Shape, last: Side) -> Ruling {
             "A thread reads the variable twice, and another thread changes it with nothing to keep it from between them; \
              a program that does not need the two to agree would look the same.",
         ),
+        Link::Outcome => (
+            Verdict::Suspected,
+            "A thread changes the variable and then loads it to learn the result, and another thread changes it with \
+             nothing to keep it from between the two; a program that wants the latest value would look the same.",
+        ),
         Link::Pairing => (
             Verdict::Suspected,
             "Two variables are read in two critical sections and then used together, and another thread changed both in \
@@ -120,6 +127,7 @@ pub(super) fn rule(evidence: &Evidence, shape: Shape, last: Side) -> Ruling {
         Link::Check if is_atomic && !shape.is_split => {
             "Load the value once, or make {region} one compare-and-swap or one critical section."
         }
+        Link::Outcome => "Use the value that the update itself returns, or make {region} one critical section.",
         Link::Reread => "Read the value once, or make {region} one critical section.",
         Link::ReadBack => "Keep the value in a local or thread-local variable, or make {region} one critical section.",
         _ if shape.is_split => "Make {region} one critical section.",

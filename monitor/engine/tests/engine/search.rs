@@ -248,3 +248,16 @@ fn a_benign_partner_does_not_end_the_search_at_an_update() {
     world.run(Duration::from_millis(20));
     assert!(world.holds_at(0x10) > 3);
 }
+
+#[test]
+fn a_store_to_two_fields_at_once_conflicts_with_a_load_of_the_second() {
+    let mut world = World::new(0.01, 2, 1);
+    world.foresee(&[0], &[Sighting::bare(access(1, Write, Form::Plain), Some(Bytes { size: 16, ..bytes(0x100) }))]);
+    world.foresee(&[1], &[Sighting::bare(access(2, Read, Form::Plain), Some(bytes(0x108)))]);
+    world.run(2 * TICK);
+    let sites = world.history[0].probes.iter().map(|probe| match probe.aim {
+        Aim::Site { approach, .. } => approach.at.address.0,
+        other => panic!("{other:?}"),
+    });
+    assert_eq!(sites.collect::<Vec<_>>(), [1, 2]);
+}

@@ -52,7 +52,11 @@ fn ending_at(trace: &Trace, last: usize) -> Option<Region> {
     let a = &trace.steps[first];
     let is_in_order = || trace.route.follows(a.point, b.point);
     let link = match (a.access().writes(), b.access().writes()) {
-        _ if is_same_place(trace, a, b) || !is_simple(a) || trace.is_lock(b) => return None,
+        _ if is_same_place(trace, a, b) || trace.is_lock(b) => return None,
+        (true, false) if asks_outcome(trace, a, b) && !is_followed_by_store(trace, last) && is_in_order() => {
+            Link::Outcome
+        }
+        _ if !is_simple(a) => return None,
         _ if is_blind && (a.access().writes() || a.access().operand.length != b.access().operand.length) => {
             return None;
         }
@@ -65,6 +69,21 @@ fn ending_at(trace: &Trace, last: usize) -> Option<Region> {
         _ => return None,
     };
     Some(Region { link, first, last })
+}
+
+/// Whether a count is changed with no look at the result, which is then loaded: at once after an atomic change, or to
+/// be tested after a locked one.
+fn asks_outcome(trace: &Trace, change: &Step, load: &Step) -> bool {
+    let is_locked = trace.sections.apart(change.time(), load.time()).is_some();
+    let is_looked_at = [change]
+        .into_iter()
+        .chain(change.origin.map(|origin| &trace.steps[origin]))
+        .any(|it| it.tested.is_some_and(|(_, time)| time < load.time()));
+    (change.is_silent || is_locked && change.is_update() && load.tested.is_some())
+        && !is_looked_at
+        && load.last_gap < change.time()
+        && load.time() - change.time() < AFTERMATH
+        && load.access().operand.length == change.access().operand.length
 }
 
 /// One getter may serve both accesses, if it is called from two places.
@@ -103,8 +122,19 @@ fn is_checked_again(trace: &Trace, region: &Region) -> bool {
     let is_tested_in_time = |step: &Step| step.tested.is_some_and(|(_, time)| time < b.time());
 
     // The first section tests a flag and sets it, as when it claims the object.
-    let claims =
-        |step: &Step| step.access().writes() && in_opening(step) && earlier(step).is_some_and(is_tested_in_time);
+    let claims = |step: &Step| {
+        step.access().writes()
+            && in_opening(step)
+            && !trace.is_lock(step)
+            && earlier(step).is_some_and(is_tested_in_time)
+    };
+    // A container that is searched twice for one key compares the same words twice, but not with each other. Unlike an
+    // owner or a version, they are reached by an index or by what is loaded under the same lock.
+    let remembered = trace.steps.iter().filter(|step| in_opening(step)).fold(0, |all, step| all | step.taint);
+    let is_searched_for = |step: &Step| step.access().operand.index.is_some() || step.led_by & remembered != 0;
+    let looks_up_again = |step: &Step| {
+        earlier(step).is_some_and(|it| in_opening(it) && is_searched_for(it)) && step.compared & remembered == 0
+    };
     let validates = |step: &Step| {
         let is_live = step.tested.is_some_and(|(frame, _)| trace.route.is_live(frame, b.point));
         let is_locked = trace.sections.at(step.time()).next().is_some();
@@ -114,7 +144,7 @@ fn is_checked_again(trace: &Trace, region: &Region) -> bool {
             && !trace.is_lock(step)
             && (step.address() == a.address()
                 || step.access().form == Form::Atomic
-                || step.is_compared && (is_live || is_locked)
+                || step.is_compared && (is_live || is_locked) && !looks_up_again(step)
                 || earlier(step).is_some_and(|mark| mark.access().writes() && in_opening(mark)))
     };
     // A second load may be tested itself: under its lock or, with none, by the function that made it or a caller.

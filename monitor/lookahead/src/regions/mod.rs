@@ -6,7 +6,10 @@
 mod entry;
 mod find;
 
+use std::hash::BuildHasher;
+
 use racewatch_model::{Access, Addr, Link, Lock, Shape, Sighting, Site, Snapshot};
+use rustc_hash::FxBuildHasher;
 
 use self::find::Region;
 use crate::sections::Section;
@@ -17,6 +20,7 @@ use crate::{FOLLOWED_STEPS, Known, Lookahead, View, stack};
 
 /// Skipped calls return guesses, so one run may miss what the next one finds.
 const TRIES: usize = 3;
+const REMEMBERED_PASSAGES: usize = 4000;
 
 /// A region that a thread is about to run, and that another thread's access at this moment would break.
 #[derive(Clone, Debug)]
@@ -52,19 +56,33 @@ pub(crate) fn entries(trace: &Trace) -> impl Iterator<Item = Sighting> {
     find::regions(trace).into_iter().filter_map(|region| entry::sighting(trace, &region))
 }
 
-/// Whether the way through the region rests on something that could say whose turn it is. Such state is read a little
-/// late, and at the hold it may have been the other thread's.
-fn may_take_turns(trace: &Trace, region: &Region) -> bool {
+/// What the way through a split region rests on that could say whose turn it is. Such state is read a little late, and
+/// at the hold it may have been the other thread's.
+enum Turns {
+    None,
+    /// Only on words that are compared with variables, such as an owner or a key. This is a digest of them.
+    Compared(u64),
+    Possible,
+}
+
+fn turns(trace: &Trace, region: &Region) -> Turns {
     let (first, last) = (&trace.steps[region.first], &trace.steps[region.last]);
-    let is_heeded = |step: &&Step| step.tested.is_some_and(|(_, time)| time < last.time());
-    let mut heeded =
-        trace.steps.iter().filter(is_heeded).filter(|it| it.address() != first.address() && !trace.is_lock(it));
-    heeded.any(|step| {
-        let is_under_lock = trace.sections.at(step.time()).next().is_some();
-        let is_raised_flag = step.loaded == 1 && step.access().operand.least_size() <= 4;
+    let is_heeded = |step: &&Step| {
+        step.tested.is_some_and(|(_, time)| time < last.time())
+            && step.address() != first.address()
+            && !trace.is_lock(step)
+            && trace.sections.at(step.time()).next().is_some()
+    };
+    let mut compared = Vec::new();
+    for step in trace.steps.iter().filter(is_heeded) {
+        let is_raised_flag = step.loaded == 1 && step.access().operand.least_size() <= 4 && !step.is_compared;
         let is_passed_on = step.address().is_some_and(|address| trace.steps_on(address).any(|it| it.access().writes()));
-        is_under_lock && (step.is_compared || is_raised_flag || is_passed_on)
-    })
+        if is_raised_flag || is_passed_on {
+            return Turns::Possible;
+        }
+        compared.extend(step.is_compared.then(|| (step.address(), step.loaded)));
+    }
+    if compared.is_empty() { Turns::None } else { Turns::Compared(FxBuildHasher.hash_one(compared)) }
 }
 
 impl Lookahead {
@@ -89,7 +107,13 @@ impl Lookahead {
             is_locked: trace.sections.throughout(first.time(), last.time()).has_exclusive(),
             is_sure: last.last_guess == 0
                 && if is_split {
-                    !may_take_turns(&trace, &region)
+                    match turns(&trace, &region) {
+                        Turns::None => true,
+                        Turns::Compared(words) => {
+                            intrusion.site == last.point.site && self.is_open_to_others(last, words, snapshot)
+                        }
+                        Turns::Possible => false,
+                    }
                 } else {
                     region.link != Link::Update || last.completes
                 },
@@ -107,6 +131,16 @@ impl Lookahead {
             locks: trace.sections.at(step.time()).filter(|it| it.acquired.is_some()).map(Section::as_lock).collect(),
         };
         Some(Breach { shape, first: visit(first), last: visit(last) })
+    }
+
+    /// Whether another thread has been let through to `last` by the very same `words`. They cannot then name an owner.
+    fn is_open_to_others(&mut self, last: &Step, words: u64, snapshot: &Snapshot) -> bool {
+        if self.passages.len() >= REMEMBERED_PASSAGES {
+            self.passages.clear();
+        }
+        let first_through =
+            *self.passages.entry((snapshot.thread.pid, last.point.site, words)).or_insert(snapshot.thread.tid);
+        first_through != snapshot.thread.tid
     }
 
     /// Runs until the thread has come round to its first access again, or has plainly gone for other bytes.
@@ -141,6 +175,13 @@ impl Lookahead {
             (Link::ReadBack, Some(value)) => {
                 first.stored.is_none_or(|own| own.bits & mask(known.size as usize) != value)
             }
+            // A thread that goes on loading the count, or sleeps on it, is waiting for the others.
+            (Link::Outcome, Some(_)) => [0, 1 << 14].into_iter().all(|value| {
+                let other = self.one_pass(view, snapshot, Known { value, ..known });
+                let visits: Vec<_> = other.steps_on(known.address).map(|it| it.point.site).collect();
+                !visits.windows(2).any(|pair| pair == [last.point.site; 2])
+                    && other.sections.notices.iter().all(|notice| !notice.waits)
+            }),
             // The check must have stopped holding: with the new value the thread does not go on to the last access.
             (Link::Check, Some(value)) => (0..TRIES).all(|_| {
                 let other = self.one_pass(view, snapshot, Known { value, ..known });

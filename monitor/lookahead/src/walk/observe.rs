@@ -82,6 +82,8 @@ impl Walk<'_> {
         let step = self.step(loaded, access, bytes, source);
         (step.taint, step.led_by) = (taint, touch.address.taint);
         step.is_swap = instruction.mnemonic() == Mnemonic::Cmpxchg;
+        step.is_silent = access.form == Form::Atomic
+            && matches!(instruction.mnemonic(), Mnemonic::Add | Mnemonic::Sub | Mnemonic::Inc | Mnemonic::Dec);
         (step.loaded, step.added) = (found, sign_extend(added, instruction.memory_size().size()));
         (step.index, step.stored, step.origin, step.completes) = (touch.index, stored, origin, completes);
         self.trace.steps.len() - 1

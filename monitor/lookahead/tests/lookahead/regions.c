@@ -30,6 +30,10 @@ APART long *named(void) {
     return i == 2 && strlen(keys[i]) == 1 ? &x : &y;
 }
 
+long numbers[] = {5, 6, 7}, owner = 7;
+volatile int home = 2;
+static inline long *keyed(long key) { if (numbers[home] != key) abort(); return &x; }
+
 void split_update(void) { set(get() + 1); sink = 0; }
 void check_then_act(void) { if (get() > 0) take(); sink = 0; }
 void read_back(long value) { set(value); sink = get(); }
@@ -39,6 +43,11 @@ void two_halves(long a, long b) { set(a); LOCKED(y = b); sink = 0; }
 void either_way(void) { if (get() > 0) { add(-1); sink = 1; } else { add(5); rand(); } }
 void two_getters(void) { long first = get(); sink = first + get_y(); }
 void update_by_name(void) { LOCKED(long seen = *named()); LOCKED(*named() = seen + 1); sink = 0; }
+void update_by_key(long key) { LOCKED(long seen = *keyed(key)); LOCKED(*keyed(key) = seen + 1); sink = 0; }
+void drop_then_test(void) { take(); if (get() == 0) rand(); sink = 0; }
+void draw_number(void) { counter++; sink = counter; }
+#define SPINNING(statement) while (atomic_exchange(&state, 1)) continue; statement; atomic_store_explicit(&state, 0, memory_order_release)
+void split_under_spinlock(void) { SPINNING(long seen = x); SPINNING(x = seen + 1); sink = 0; }
 void atomic_check_then_act(void) { if (counter > 0) counter--; }
 
 void two_updates(void) { take(); take(); sink = 0; }
@@ -66,6 +75,12 @@ void owns_in_two_states(void) {
 }
 void swaps(void) { long seen = counter; while (!atomic_compare_exchange_weak(&counter, &seen, seen + 1)) continue; }
 void shows_both(void) { sink = get(); version = get_y(); }
+void arrive_and_wait(void) { __atomic_fetch_add(&x, 1, __ATOMIC_SEQ_CST); while (__atomic_load_n(&x, __ATOMIC_ACQUIRE) < 4) continue; }
+void still_owns(long own) {
+    LOCKED(int owns = owner == own; long seen = x);
+    LOCKED(if (owns && owner == own) x = seen + 1);
+    sink = 0;
+}
 void two_counters(void) { take(); LOCKED(y += 5); sink = 0; }
 void under_outer_lock(void) { pthread_mutex_lock(&outer); set(get() + 1); pthread_mutex_unlock(&outer); sink = 0; }
 

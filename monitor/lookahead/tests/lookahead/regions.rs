@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use racewatch_lookahead::{Intrusion, Known, Lookahead, Place};
-use racewatch_model::{Link, Shape};
+use racewatch_model::{FileAddr, Link, ModuleId, Shape, Site, Tid};
 
 use crate::support::Program;
 
@@ -38,6 +38,7 @@ fn breach_by(writer: &str, program: &Program, function: &str, before: u64, after
 fn each_kind_of_region_gets_an_entry() {
     let expected = [
         ("split_update", Link::Update),
+        ("split_under_spinlock", Link::Update),
         ("check_then_act", Link::Check),
         ("atomic_check_then_act", Link::Check),
         ("read_back", Link::ReadBack),
@@ -45,6 +46,8 @@ fn each_kind_of_region_gets_an_entry() {
         ("passing_value", Link::Passing),
         ("two_halves", Link::Companions),
         ("two_getters", Link::Pairing),
+        ("drop_then_test", Link::Outcome),
+        ("draw_number", Link::Outcome),
     ];
     for program in PROGRAMS.iter() {
         for (function, link) in expected {
@@ -56,9 +59,16 @@ fn each_kind_of_region_gets_an_entry() {
 #[test]
 fn a_thread_that_would_notice_has_no_region() {
     for program in PROGRAMS.iter() {
-        for function in
-            ["two_updates", "checks_again", "checks_version", "checks_mark", "claims_first", "swaps", "two_counters"]
-        {
+        for function in [
+            "two_updates",
+            "checks_again",
+            "checks_version",
+            "checks_mark",
+            "claims_first",
+            "swaps",
+            "two_counters",
+            "still_owns",
+        ] {
             assert_eq!(breach(program, function, 1, 0), None, "{function}");
             assert!(!links(program, function).contains(&Link::Update), "{function}");
         }
@@ -75,6 +85,8 @@ fn a_split_update_is_broken_by_any_write_but_a_check_only_by_one_that_falsifies_
         assert_eq!(breach(program, "check_then_act", 0, 1), None);
         assert_eq!(breach(program, "read_back", 1, 2).map(|shape| shape.link), Some(Link::ReadBack));
         assert_eq!(breach(program, "read_back", 1, 7), None);
+        assert_eq!(breach(program, "drop_then_test", 2, 1).map(|shape| shape.link), Some(Link::Outcome));
+        assert_eq!(breach(program, "arrive_and_wait", 3, 4), None);
     }
 }
 
@@ -96,10 +108,29 @@ fn two_reads_are_a_pair_only_if_they_are_combined_and_a_writer_changes_both_at_o
 }
 
 #[test]
-fn an_update_is_followed_through_a_lookup_by_string() {
+fn an_update_is_followed_through_a_lookup() {
     for program in PROGRAMS.iter() {
-        let update = breach(program, "update_by_name", 3, 4).unwrap();
-        assert_eq!((update.link, update.is_split), (Link::Update, true));
+        for function in ["update_by_name", "update_by_key"] {
+            let update = breach(program, function, 3, 4).expect(function);
+            assert_eq!((update.link, update.is_split), (Link::Update, true));
+        }
+    }
+}
+
+/// A key and an owner are both compared with a variable, but only a key lets two threads through alike.
+#[test]
+fn an_update_behind_a_comparison_is_sure_once_a_second_thread_has_got_past_it() {
+    for program in PROGRAMS.iter() {
+        let (mut lookahead, address) = (Lookahead::new(1), program.address_of("x"));
+        let mut is_sure = |tid, site| {
+            let mut snapshot = program.entering("update_by_key", &[7]);
+            snapshot.thread.tid = Tid(tid);
+            let intrusion = Intrusion { site, address, snapshot: &snapshot, wrote: Some(4) };
+            let breach = lookahead.breach(program.view(), &snapshot, Known { address, size: 8, value: 3 }, intrusion);
+            breach.map(|breach| (breach.shape.is_sure, breach.last.access.site)).unwrap()
+        };
+        let (_, store) = is_sure(1, Site { module: ModuleId(0), address: FileAddr(0) });
+        assert_eq!([1, 1, 2].map(|tid| is_sure(tid, store).0), [false, false, true]);
     }
 }
 

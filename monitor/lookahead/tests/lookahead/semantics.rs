@@ -13,13 +13,17 @@ fn expression(rng: &mut fastrand::Rng, depth: u32) -> String {
     }
     let kind = rng.choice(TYPES).unwrap();
     let [x, y] = [0, 1].map(|_| format!("({kind})({})", expression(rng, depth - 1)));
-    match rng.u8(0..9) {
+    match rng.u8(0..11) {
         0..3 => format!("{x} {} {y}", rng.choice(["+", "-", "*", "&", "|", "^"]).unwrap()),
         3 => format!("({x} {} {y}) + a", rng.choice(["<", "<=", "==", "!=", ">", ">="]).unwrap()),
         4 => format!("{x} {} ({y} & 31)", rng.choice(["<<", ">>"]).unwrap()),
         5 => format!("{x} {} (({y} & 63) + 1)", rng.choice(["/", "%"]).unwrap()),
         6 => format!("{x} {} {}", rng.choice(["/", "%", ">>"]).unwrap(), rng.u8(3..30)),
         7 => format!("{x} < {y} ? b : ~c"),
+        8 => {
+            format!("__builtin_{}({x} | 256) + {y}", rng.choice(["ctzl", "clzl", "ctz", "bswap64", "bswap32"]).unwrap())
+        }
+        9 => format!("_mm_movemask_epi8(_mm_cmpeq_epi8(_mm_set1_epi8({x}), _mm_set_epi64x(a, {y}))) + c"),
         _ => format!("-{x} ^ ((uint64_t){y} << 13 | (uint64_t){y} >> 51)"),
     }
 }
@@ -31,7 +35,8 @@ fn integer_code_computes_what_the_cpu_does() {
     {
         let mut rng = fastrand::Rng::with_seed(seed as u64);
         let arguments = [rng.u64(..), rng.u64(..), rng.u64(..)];
-        let mut source = "#include <stdint.h>\n#include <stdio.h>\nchar table[65521];\n".to_owned();
+        let mut source =
+            "#include <emmintrin.h>\n#include <stdint.h>\n#include <stdio.h>\nchar table[65521];\n".to_owned();
         let mut main = String::new();
         for n in 0..FUNCTIONS {
             let (value, [a, b, c]) = (expression(&mut rng, 3), arguments);
@@ -49,7 +54,7 @@ fn integer_code_computes_what_the_cpu_does() {
                 lookahead.explore(program.view(), &program.entering(&format!("f{n}"), &arguments), Place::Chosen);
             let found =
                 foresight.sightings.iter().find_map(|sighting| sighting.bytes).map(|bytes| bytes.address.0 - table);
-            assert_eq!(found, index.parse().ok(), "{compiler} {level}: {}", source.lines().nth(n + 3).unwrap());
+            assert_eq!(found, index.parse().ok(), "{compiler} {level}: {}", source.lines().nth(n + 4).unwrap());
         }
     }
 }

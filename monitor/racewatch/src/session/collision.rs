@@ -44,8 +44,8 @@ pub struct Meeting {
 pub struct Key {
     /// Each with the program's innermost frame.
     accesses: [(AccessId, Site); 2],
-    /// The last access of a region.
-    last: Option<Site>,
+    /// The last access of a region, and whether the thread was sure to get there.
+    last: Option<(Site, bool)>,
     pub is_near_miss: bool,
 }
 
@@ -113,7 +113,11 @@ impl Session {
         accesses.sort_unstable();
         let space = &self.targets.get(pid)?.space;
         Some(Collision {
-            key: Key { accesses, last: region.as_ref().map(|(_, last)| last.access.site), is_near_miss: false },
+            key: Key {
+                accesses,
+                last: region.as_ref().map(|(shape, last)| (last.access.site, shape.is_sure)),
+                is_near_miss: false,
+            },
             aims,
             time,
             sides,
