@@ -10,7 +10,7 @@ use libbpf_rs::skel::{OpenSkel, SkelBuilder};
 use libbpf_rs::{AsRawLibbpf, ErrorKind, Link, libbpf_sys};
 use racewatch_model::Pid;
 
-use crate::Error;
+use crate::error::{Error, is_locked_down};
 
 #[allow(clippy::all, clippy::undocumented_unsafe_blocks)]
 mod skeleton {
@@ -59,7 +59,9 @@ impl Bpf {
         }
         libbpf_rs::set_print(None);
         Self::try_load().map_err(|error| match error.kind() {
-            ErrorKind::PermissionDenied if !may_trace() => Error::denied("load BPF programs"),
+            // Lockdown hides helpers from the verifier, which then finds fault with the programs.
+            _ if is_locked_down() => Error::Lockdown,
+            ErrorKind::PermissionDenied if !may_trace() => Error::Privileges("load BPF programs"),
             _ => Error::Bpf(error),
         })
     }
@@ -105,6 +107,5 @@ impl Bpf {
 fn may_trace() -> bool {
     use rustix::thread::CapabilitySet as Set;
     let effective = rustix::thread::capabilities(None).map_or(Set::empty(), |sets| sets.effective);
-    let privileged = effective.contains(Set::SYS_ADMIN) || effective.contains(Set::BPF | Set::PERFMON);
-    privileged && !matches!(Error::denied(""), Error::Lockdown)
+    effective.contains(Set::SYS_ADMIN) || effective.contains(Set::BPF | Set::PERFMON)
 }

@@ -50,13 +50,13 @@ impl Error {
     /// For `map_err`: the error of a system call that was made in order to do `what`.
     pub(crate) fn doing<E: Into<io::Error>>(what: &'static str) -> impl Fn(E) -> Self {
         move |error| match error.into() {
-            error if error.kind() == io::ErrorKind::PermissionDenied => Self::denied(what),
-            error => Self::System(what, error),
+            error if error.kind() != io::ErrorKind::PermissionDenied => Self::System(what, error),
+            _ if is_locked_down() => Self::Lockdown,
+            _ => Self::Privileges(what),
         }
     }
+}
 
-    pub(crate) fn denied(what: &'static str) -> Self {
-        let lockdown = std::fs::read_to_string("/sys/kernel/security/lockdown").unwrap_or_default();
-        if lockdown.contains("[confidentiality]") { Self::Lockdown } else { Self::Privileges(what) }
-    }
+pub(crate) fn is_locked_down() -> bool {
+    std::fs::read_to_string("/sys/kernel/security/lockdown").is_ok_and(|modes| modes.contains("[confidentiality]"))
 }
