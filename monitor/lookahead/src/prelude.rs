@@ -33,7 +33,8 @@ impl Neighbour {
 pub struct Prelude {
     /// The thread has allocated the bytes itself.
     pub is_fresh: bool,
-    /// It has started a thread, or stored a pointer to the bytes' object where others can find it.
+    pub starts_thread: bool,
+    /// It has done that, or stored a pointer to the bytes' object where others can find it.
     pub hands_over: bool,
     /// It has woken a thread.
     pub wakes: bool,
@@ -70,13 +71,12 @@ fn prelude(trace: &Trace, access: &Step) -> Prelude {
     let notice = trace.sections.notices.iter().rfind(|notice| is_near(notice.point.time));
     let is_other_load = |step: &&Step| step.access().form == Form::Plain && step.point.site != access.point.site;
     let tests = trace.steps.iter().filter(|step| leads_up(step.point)).filter(is_other_load);
+    let starts_thread =
+        trace.spawns.iter().any(|&spawn| spawn.time < access.time() && trace.route.follows(spawn, access.point));
     Prelude {
         is_fresh: is_fresh(address),
-        hands_over: trace
-            .spawns
-            .iter()
-            .any(|&spawn| spawn.time < access.time() && trace.route.follows(spawn, access.point))
-            || stores.clone().any(points_here),
+        starts_thread,
+        hands_over: starts_thread || stores.clone().any(points_here),
         wakes: notice.is_some_and(|notice| !notice.waits && leads_up(notice.point)),
         stores: stores.filter_map(|step| Some((offset(step).filter(|it| it.offset != 0)?, *step.access()))).collect(),
         heeded: tests

@@ -53,6 +53,8 @@ pub enum Written {
     InRust,
     /// It is inlined from the C++ standard library, whose atomic operations all say so in their names.
     InStandardLibrary,
+    /// It is to the two pointers of a `shared_ptr` or `weak_ptr` itself.
+    InSmartPointer,
     /// The source line names the variable and calls nothing that could be an atomic operation.
     AsPlain,
     /// GCC has made it an operand of an arithmetic instruction, which it does with no atomic or volatile access.

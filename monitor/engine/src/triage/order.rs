@@ -13,6 +13,8 @@ pub enum Disorder {
     /// The writer tells the reader to go ahead and only then stores the data. `by_atomic`: with a variable of an
     /// atomic type, which the reader tests.
     FlagBeforeData { by_atomic: bool },
+    /// The reader has started the writer, and takes its result without waiting for it.
+    UseBeforeCompletion,
     /// The writer clears or frees what the reader is still using.
     UseAfterTeardown,
 }
@@ -33,6 +35,11 @@ pub(super) fn rule(evidence: &Evidence, disorder: Disorder, race: Ruling) -> Rul
             "A flag published before its data: a thread lets another go ahead and only then stores the data, and \
              nothing kept the other from reading it first.",
             "Move the store at {write} before the flag is raised or the signal is sent.",
+        ),
+        Disorder::UseBeforeCompletion => (
+            false,
+            "Use before completion: a thread starts another and reads what that one is to write, without waiting for it.",
+            "Join the thread, or wait for a signal from it, before {read}.",
         ),
         Disorder::UseAfterTeardown => (
             false,

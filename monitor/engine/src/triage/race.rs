@@ -77,6 +77,10 @@ pub(super) fn explanation(evidence: &Evidence) -> Option<&'static str> {
 }
 
 pub(super) fn proof(evidence: &Evidence) -> Option<&'static str> {
+    // A copy goes on to count through the pointer that it has read, so no later check can make it safe.
+    if evidence.sides.iter().all(|side| side.written == Written::InSmartPointer) && evidence.varies() {
+        return Some("One shared_ptr is changed while another thread uses it. Only its counts are safe for threads.");
+    }
     let is_doubtful = evidence.any(|side| side.validation != Validation::None || side.code == Code::Runtime);
     if is_doubtful || !evidence.varies() || evidence.declared == Declared::Volatile {
         return None;
@@ -108,7 +112,11 @@ pub(super) fn proof(evidence: &Evidence) -> Option<&'static str> {
         _ if is_plain && evidence.any(|side| side.written == Written::InRust) => {
             "The type is not atomic and the Rust code uses no atomic or volatile operation on it."
         }
-        _ if is_plain && evidence.any(|side| side.written == Written::InStandardLibrary && side.access.writes()) => {
+        _ if is_plain
+            && evidence.any(|side| {
+                matches!(side.written, Written::InStandardLibrary | Written::InSmartPointer) && side.access.writes()
+            }) =>
+        {
             "The write is the C++ standard library's, whose containers and smart pointers need a lock when threads share them."
         }
         _ if evidence.any(|side| side.code == Code::Unsafe && side.access.writes())

@@ -66,6 +66,17 @@ fn a_copy_is_confirmed_unless_the_reader_may_validate() {
 }
 
 #[test]
+fn no_later_check_makes_a_shared_ptr_safe_to_copy() {
+    let copy = |written| {
+        verdict(Read, |it| {
+            it.sides[0].written = Written::InSmartPointer;
+            (it.sides[1].written, it.sides[1].validation) = (written, Validation::Possible);
+        })
+    };
+    assert_eq!([Written::InSmartPointer, Written::Unknown].map(copy), [Confirmed, Suspected]);
+}
+
+#[test]
 fn a_wide_load_may_be_a_search_but_a_wide_store_is_no_atomic() {
     assert_eq!(verdict(Read, |it| it.sides[1].size = 32), Suspected);
     assert_eq!(verdict(Read, |it| it.sides[0].size = 16), Suspected);

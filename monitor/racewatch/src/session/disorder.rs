@@ -53,6 +53,7 @@ impl Session {
                 let first_pointer = writing.is_fresh && stored.is_some_and(is_pointer);
                 (Disorder::UseBeforeInitialisation { first_pointer }, None)
             }
+            _ if reading.starts_thread && reading.is_fresh => (Disorder::UseBeforeCompletion, None),
             _ if writing.wakes || flag.is_some() => {
                 // A counter could still be a sequence number.
                 let is_constant = |store: &Access| {

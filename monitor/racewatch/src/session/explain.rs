@@ -154,6 +154,7 @@ pub fn written(
         language if frames.iter().any(|frame| source::is_atomic_operation(frame, language)) => Written::AsAtomic,
         Language::Go => Written::InGo,
         Language::Rust if symbols.has_debug_info() => Written::InRust,
+        Language::Cpp if source::is_smart_pointer(frames) => Written::InSmartPointer,
         Language::Cpp if source::is_standard_container(&frames[0]) => Written::InStandardLibrary,
         _ if frames[0].source.as_deref().zip(variable).is_some_and(is_direct) => Written::AsPlain,
         _ => compiler::written(symbols, access, surroundings).unwrap_or(Written::Unknown),

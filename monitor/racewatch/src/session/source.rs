@@ -26,6 +26,16 @@ pub fn is_standard_container(frame: &Frame) -> bool {
         && header.is_some_and(|header| !CONCURRENT.iter().any(|word| header.contains(word)))
 }
 
+/// Whether the frames of an instruction, innermost first, are a `shared_ptr`'s own, and not its control block's or its
+/// object's.
+pub fn is_smart_pointer(frames: &[Frame]) -> bool {
+    const CLASSES: [&str; 6] =
+        ["shared_ptr<", "shared_count<", "weak_ptr<", "weak_count<", "1::shared_ptr<", "1::weak_ptr<"];
+    let mut names = frames.iter().map(|frame| frame.function.as_deref()?.strip_prefix("std::"));
+    let name = names.find(|name| !name.is_some_and(|name| name.trim_start_matches("__1::").starts_with("swap<")));
+    name.flatten().is_some_and(|name| CLASSES.iter().any(|class| name.trim_start_matches('_').starts_with(class)))
+}
+
 /// Whether the frame is an atomic or volatile operation, or the inside of one of Go's locks.
 pub fn is_atomic_operation(frame: &Frame, language: Language) -> bool {
     let function = frame.function.as_deref().unwrap_or_default();
@@ -84,6 +94,19 @@ mod tests {
         }
         assert!(!accesses_directly("x = c->state;", "#pragma omp atomic read", "conn.state"));
         assert!(!accesses_directly("&c->state,", "store_release(", "conn.state"));
+    }
+
+    #[test]
+    fn a_smart_pointer_is_told_from_its_counts_and_its_object() {
+        let is = |names: &[&str]| {
+            let frame = |name: &&str| Frame { function: Some((*name).into()), ..Frame::default() };
+            is_smart_pointer(&names.iter().map(frame).collect::<Vec<_>>())
+        };
+        let assignment = "std::__shared_ptr<Slide, 2>::operator=(std::__shared_ptr<Slide, 2> const&)";
+        assert!(is(&[assignment, "advance"]) && is(&["std::swap<Slide*>", assignment]));
+        assert!(is(&["std::__1::shared_ptr<Slide>::reset"]));
+        assert!(!is(&["std::_Sp_counted_base<2>::_M_release()", assignment]));
+        assert!(!is(&["Slide::~Slide()", assignment]) && !is(&["std::swap<int>", "main"]));
     }
 
     #[test]
