@@ -21,6 +21,12 @@ data:
     # [[service]]
     # name = "cache"
     # pod = "shop/cache-*"
+
+    # With hive.yaml:
+    # [hive]
+    # url = "https://racewatch-hive.racewatch.svc:10096"
+    # token_file = "/etc/racewatch-hive/token"
+    # ca_file = "/etc/racewatch-hive/ca.pem"
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -63,6 +69,10 @@ spec:
       containers:
         - name: racewatch
           image: racewatch:0.1.0
+          env:
+            - name: RACEWATCH_HOST
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
           ports:
             - {name: http, containerPort: 10095}
           livenessProbe:
@@ -86,12 +96,14 @@ spec:
             appArmorProfile: {type: Unconfined}
           volumeMounts:
             - {name: config, mountPath: /etc/racewatch, readOnly: true}
+            - {name: hive, mountPath: /etc/racewatch-hive, readOnly: true}
             - {name: state, mountPath: /var/lib/racewatch}
             - {name: tmp, mountPath: /tmp}
             - {name: pods, mountPath: /var/log/pods, readOnly: true}
             - {name: containers, mountPath: /var/log/containers, readOnly: true}
       volumes:
         - {name: config, configMap: {name: racewatch}}
+        - {name: hive, secret: {secretName: racewatch-host-token, optional: true}}
         - {name: state, hostPath: {path: /var/lib/racewatch, type: DirectoryOrCreate}}
         - {name: tmp, emptyDir: {}}
         # The names of the files in these two say which container belongs to which pod.

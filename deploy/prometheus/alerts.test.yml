@@ -166,3 +166,64 @@ tests:
             exp_annotations:
               summary: "racewatch on a is switched off"
               runbook: /usr/share/doc/racewatch/runbook.md#racewatchkillswitchengaged
+
+  - name: two replicas of a hive page once
+    interval: 1m
+    input_series:
+      - {series: 'racewatch_findings{job="racewatch-hive",instance="a",service="shop",kind="data-race",verdict="confirmed"}', values: 0 1x5}
+      - {series: 'racewatch_findings{job="racewatch-hive",instance="b",service="shop",kind="data-race",verdict="confirmed"}', values: 0 1x5}
+      - {series: 'racewatch_findings{job="racewatch-hive",instance="a",service="shop",kind="data-race",verdict="suspected"}', values: 3x6}
+    alert_rule_test:
+      - {alertname: RacewatchFleetFinding, eval_time: 0m, exp_alerts: []}
+      - {alertname: RacewatchConfirmedFinding, eval_time: 2m, exp_alerts: []}
+      - alertname: RacewatchFleetFinding
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, service: shop, kind: data-race}
+            exp_annotations:
+              summary: "The fleet confirmed a bug in shop: data-race"
+              runbook: /usr/share/doc/racewatch/runbook.md#racewatchfleetfinding
+
+  - name: a hive that stays out of reach fires, and a short outage does not
+    interval: 1m
+    input_series:
+      - {series: 'racewatch_hive_reachable{instance="a"}', values: 1 0x20}
+      - {series: 'racewatch_hive_reachable{instance="b"}', values: 1 0x10 1x10}
+    alert_rule_test:
+      - {alertname: RacewatchHiveUnreachable, eval_time: 15m, exp_alerts: []}
+      - alertname: RacewatchHiveUnreachable
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: "racewatch on a cannot report to its hive"
+              runbook: /usr/share/doc/racewatch/runbook.md#racewatchhiveunreachable
+
+  - name: a replica that is down fires
+    interval: 1m
+    input_series:
+      - {series: 'up{job="racewatch-hive",instance="a"}', values: 1 0x10}
+    alert_rule_test:
+      - {alertname: RacewatchHiveDown, eval_time: 5m, exp_alerts: []}
+      - {alertname: RacewatchDown, eval_time: 6m, exp_alerts: []}
+      - alertname: RacewatchHiveDown
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: racewatch-hive, instance: a}
+            exp_annotations:
+              summary: "The hive on a does not answer"
+              runbook: /usr/share/doc/racewatch/runbook.md#racewatchhivedown
+
+  - name: a hive without its database fires
+    interval: 1m
+    input_series:
+      - {series: 'racewatch_hive_database_healthy{instance="a"}', values: 1 0x10}
+    alert_rule_test:
+      - {alertname: RacewatchHiveDatabaseUnhealthy, eval_time: 5m, exp_alerts: []}
+      - alertname: RacewatchHiveDatabaseUnhealthy
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: "The hive on a cannot use its database"
+              runbook: /usr/share/doc/racewatch/runbook.md#racewatchhivedatabaseunhealthy

@@ -1,11 +1,11 @@
 # Each `runbook` is a section of docs/runbook.md, where the package installs it.
-# RacewatchDown expects the scrape job to be named `racewatch`.
+# The daemons' scrape job must be named `racewatch`, and a hive's `racewatch-hive`.
 groups:
   - name: racewatch
     rules:
       # No `for`: a confirmed finding is proof, and waiting adds nothing to it.
       - alert: RacewatchConfirmedFinding
-        expr: racewatch_findings{verdict="confirmed"} > 0
+        expr: racewatch_findings{verdict="confirmed", job!="racewatch-hive"} > 0
         labels:
           severity: critical
         annotations:
@@ -100,3 +100,40 @@ groups:
         annotations:
           summary: "racewatch on {{ $labels.instance }} is switched off"
           runbook: /usr/share/doc/racewatch/runbook.md#racewatchkillswitchengaged
+
+  - name: racewatch-hive
+    rules:
+      - alert: RacewatchFleetFinding
+        expr: max by (service, kind) (racewatch_findings{verdict="confirmed", job="racewatch-hive"}) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "The fleet confirmed a bug in {{ $labels.service }}: {{ $labels.kind }}"
+          runbook: /usr/share/doc/racewatch/runbook.md#racewatchfleetfinding
+
+      - alert: RacewatchHiveUnreachable
+        expr: racewatch_hive_reachable == 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "racewatch on {{ $labels.instance }} cannot report to its hive"
+          runbook: /usr/share/doc/racewatch/runbook.md#racewatchhiveunreachable
+
+      - alert: RacewatchHiveDown
+        expr: up{job="racewatch-hive"} == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The hive on {{ $labels.instance }} does not answer"
+          runbook: /usr/share/doc/racewatch/runbook.md#racewatchhivedown
+
+      - alert: RacewatchHiveDatabaseUnhealthy
+        expr: racewatch_hive_database_healthy == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The hive on {{ $labels.instance }} cannot use its database"
+          runbook: /usr/share/doc/racewatch/runbook.md#racewatchhivedatabaseunhealthy
