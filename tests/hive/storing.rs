@@ -7,6 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use racewatch_daemon::fleet::wire::{Dispatch, Note, Page, Tally};
+use racewatch_model::report::Finding;
 use racewatch_model::report::Verdict::{Confirmed, Suspected};
 use racewatch_model::{BuildId, Lease, Standing};
 
@@ -25,6 +26,7 @@ fn behaves(database: &str) {
     findings_merge(&replicas);
     findings_follow_the_builds(&replicas);
     mutes_reach_hosts(&replicas);
+    weightier_evidence_is_asked_for(&replicas[0]);
     the_search_is_shared(&replicas);
     for hive in replicas {
         assert!(!hive.log().contains("WARN") && !hive.log().contains("unneeded"), "{}", hive.log());
@@ -98,6 +100,18 @@ fn mutes_reach_hosts([one, other]: &[Hive; 2]) {
     });
     other.findings(&["mute", "--undo", "bug"]);
     assert!(!parse(&one.findings(&["export"])).findings[0].tracking.muted);
+}
+
+fn weightier_evidence_is_asked_for(hive: &Hive) {
+    let is_wanted = |weight, reason: Option<&str>| {
+        let mut tally = tally("stripped", Suspected, "bbbb", 1);
+        tally.summary.weight_of_evidence = weight;
+        tally.evidence = tally.evidence.zip(reason).map(|(it, reason)| Finding { reason: reason.into(), ..it });
+        !hive.send(&dispatch("d", "bbbb", vec![tally])).unwrap().wanted.is_empty()
+    };
+    let offers = [(1, Some("First.")), (1, None), (3, None), (3, Some("More.")), (2, None), (2, Some("Less."))];
+    assert_eq!(offers.map(|(weight, reason)| is_wanted(weight, reason)), [false, false, true, false, false, false]);
+    assert_eq!(hive.listed()[0].reason, "More.");
 }
 
 fn the_search_is_shared(replicas: &[Hive; 2]) {

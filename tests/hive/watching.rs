@@ -2,16 +2,17 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
+use std::path::Path;
 use std::{fs, thread};
 
 use racewatch_daemon::fleet::wire::{self, Answer, Dispatch, Note, Page};
-use racewatch_model::report::{Finding, Verdict};
+use racewatch_model::report::{Finding, Storage, Verdict};
 use racewatch_model::{Lease, Standing};
 
 use crate::harness::*;
 use crate::postgres::Postgres;
 use crate::rig::*;
-use crate::support::{Program, is_on_marks, parse, racewatch, stdout};
+use crate::support::{Program, is_on_marks, parse, racewatch, stderr, stdout};
 
 #[test]
 #[ignore = "needs root"]
@@ -45,39 +46,49 @@ fn one_bug_on_two_hosts_is_one_finding_and_a_new_host_is_told_of_it() {
 #[ignore = "needs root"]
 fn uploaded_debug_files_name_a_stripped_hosts_findings_and_change_their_verdicts() {
     const GAUGES: &str = "../../hive/gauges.c";
-    let (postgres, program) = (Postgres::start(), Program::build(GAUGES));
+    let (postgres, [program, whole_program]) = (Postgres::start(), [GAUGES; 2].map(Program::build));
     let (hives, debug) = ([(); 2].map(|()| Hive::start(&postgres.url())), program.strip());
     let daemon = Daemon::start(&(GENEROUS.to_owned() + &service("shop", &program) + &hives[0].table("a")));
     let target = run(&program);
     let has_varied = |it: &&Finding| it.evidence.iter().any(|filed| filed["evidence"]["varies"] == true);
-    hives[1].until("both are suspected", || hives[1].listed().iter().filter(has_varied).count() >= 2);
+    let is_global = |it: &&Finding| matches!(it.storage, Some(Storage::Global { .. }));
+    hives[1].until("both are suspected", || hives[1].listed().iter().filter(is_global).filter(has_varied).count() >= 2);
     drop(target);
     let bare = hives[1].listed();
     assert!(bare.iter().all(|it| it.verdict == Verdict::Suspected && it.variable.is_none()), "{bare:#?}");
 
-    let (whole, cut) = (debug.join("service.debug").display().to_string(), program.file("cut").display().to_string());
-    assert!(hives[1].operate(&["hive", "upload", &hives[1].path("hosts")]).status.code() == Some(1));
-    fs::write(
-        &cut,
-        fs::read(&whole).map(|bytes| [&bytes[..0x1000], &vec![0xff; 0x800], &bytes[0x1800..]].concat()).unwrap(),
-    )
-    .unwrap();
-    for file in [&cut, program.path.to_str().unwrap(), &whole] {
-        assert!(stdout(&hives[1].operate(&["hive", "upload", file])).starts_with("Uploaded"), "{file}");
-    }
+    let (whole, damaged) = (debug.join("service.debug"), program.file("damaged"));
+    let mut bytes = fs::read(&whole).unwrap();
+    bytes[0x1000..0x1800].fill(0xff);
+    fs::write(&damaged, bytes).unwrap();
+    let upload = |file: &Path| hives[1].operate(&["hive", "upload", file.to_str().unwrap()]);
+    assert!(stderr(&upload(&hives[1].file("hosts"))).contains("ELF"));
+    assert!(stdout(&upload(&program.path)).contains("code only"));
+    assert!([damaged, whole].iter().all(|file| stdout(&upload(file)).contains(": debug information;")));
     let verdicts = |findings: &[Finding]| {
-        ["level", "limit"]
-            .map(|name| findings.iter().find(|it| it.variable.as_deref() == Some(name)).map(|it| it.verdict))
+        let named = |name| findings.iter().find(|it| it.variable.as_deref() == Some(name));
+        ["level", "limit"].map(|name| Some(named(name)?.verdict))
     };
     let expected = [Some(Verdict::Benign), Some(Verdict::Confirmed)];
     hives[0].until("they are explained", || verdicts(&hives[0].listed()) == expected);
     let race = hives[0].listed().remove(0);
-    assert!(
-        race.events.iter().all(|it| it.stack[0].line.is_some()) && bare.iter().any(|it| it.id == race.id),
-        "{race:#?}"
-    );
+    let on_host = race.tracking.aliases.first().unwrap();
+    assert!(race.events.iter().all(|it| it.stack[0].line.is_some()) && bare.iter().any(|it| it.id == *on_host));
     assert!(race.events.iter().flat_map(|it| &it.stack).all(|frame| frame.source.is_none()), "the hive's own files");
     assert!(hives[1].get("/metrics").1.contains(&(confirmed("data-race", "shop") + " 1\n")));
+
+    let is_muted_on_host = || daemon.listed().iter().any(|it| it.id == *on_host && it.tracking.muted);
+    hives[1].findings(&["mute", &race.id]);
+    daemon.until("the mute arrives under the host's id", is_muted_on_host);
+    assert!(hives[0].findings(&["show", on_host]).contains(&race.id));
+    hives[1].findings(&["mute", "--undo", on_host]);
+    daemon.until("it is undone", || !is_muted_on_host());
+
+    let _target = run(&whole_program);
+    let _other = Daemon::start(&(GENEROUS.to_owned() + &service("shop", &whole_program) + &hives[1].table("b")));
+    hives[0].until("a host with symbols sees the same bug", || {
+        hives[0].totals().iter().any(|it| (&it.0, it.1) == (&race.id, 2))
+    });
 
     fs::write(daemon.file("report.json"), daemon.findings(&["export"])).unwrap();
     let report = daemon.file("report.json").display().to_string();

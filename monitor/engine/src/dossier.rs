@@ -37,6 +37,8 @@ pub struct Surroundings {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Dossier {
     format: u32,
+    /// For `Finding::weight_of_evidence`.
+    weight: usize,
     witnessed: Witnessed,
     evidence: Evidence,
 }
@@ -45,7 +47,10 @@ impl Dossier {
     /// None if debug information could add nothing.
     pub fn file(witnessed: &Witnessed, evidence: Evidence) -> Option<Arc<Value>> {
         witnessed.clues.as_ref()?;
-        serde_json::to_value(Self { format: FORMAT, witnessed: witnessed.clone(), evidence }).ok().map(Arc::new)
+        let conduct = evidence.conduct.iter().flat_map(|it| [it.updates, it.loses_updates, it.changes]);
+        let weight =
+            conduct.chain([true, evidence.varies, evidence.synchronises, evidence.races]).filter(|it| *it).count();
+        serde_json::to_value(Self { format: FORMAT, weight, witnessed: witnessed.clone(), evidence }).ok().map(Arc::new)
     }
 
     /// Anyone may have written the report, so all that is indexed later is checked here.
@@ -59,24 +64,25 @@ impl Dossier {
 }
 
 /// Rules on a finding again, after `explain` has added to each of its collisions. `explain` says whether it could.
-/// The id stays, since alerts and mutes refer to it.
-pub fn retriage(finding: &mut Finding, mut explain: impl FnMut(&mut Witnessed) -> bool) {
+/// The id stays, since mutes and guards refer to it. Returns the id that a host with debug information would have given.
+pub fn retriage(finding: &mut Finding, mut explain: impl FnMut(&mut Witnessed) -> bool) -> Option<String> {
     let dossiers = finding.evidence.iter().take(MAX_DOSSIERS).map(|filed| Dossier::read(filed));
-    let Some(mut dossiers) = dossiers.collect::<Option<Vec<_>>>() else { return };
+    let mut dossiers: Vec<_> = dossiers.collect::<Option<_>>()?;
     if dossiers.iter_mut().filter_map(|dossier| explain(&mut dossier.witnessed).then_some(())).count() == 0 {
-        return;
+        return None;
     }
     let ruled = dossiers.iter().map(|Dossier { witnessed, evidence, .. }| {
         let Witnessed { story, sides, declared, .. } = *witnessed;
         (witnessed, triage::rule(&Evidence { story, sides, declared, ..*evidence }), 0, None)
     });
-    let Some(gravest) = findings::gather(ruled).into_iter().next() else { return };
+    let gravest = findings::gather(ruled).into_iter().next()?;
     // A collision that was left out may be the bug.
     if gravest.verdict == Verdict::Benign && dossiers.len() == MAX_DOSSIERS {
-        return;
+        return None;
     }
     let Finding { id, count, first_seen_ms, storage, related, evidence, tracking, .. } = finding.clone();
     // The others were taken to be the same variable by their place alone.
     let related = if gravest.storage == storage { related } else { Vec::new() };
     *finding = Finding { id, count, first_seen_ms, related, evidence, tracking, ..gravest };
+    Some(gravest.id)
 }

@@ -44,9 +44,9 @@ pub fn upload(client: &Client, mut file: File, contents: Contents) -> Result<()>
             take(piece, &bytes)
         })
     };
-    let mut digests = String::new();
-    each_piece(&mut |_, bytes| Ok(digests.push_str(&wire::digest(bytes))))?;
-    let path = format!("{DEBUG_FILES}{}", wire::digest(digests.as_bytes()));
+    let mut digests = Vec::new();
+    each_piece(&mut |_, bytes| Ok(write!(digests, "{}", wire::digest(bytes))?))?;
+    let path = format!("{DEBUG_FILES}{}", wire::digest(&digests));
     each_piece(&mut |piece, bytes| client.send(Method::PUT, &format!("{path}/{piece}"), bytes).map(drop))?;
     client.put(&path, &Manifest { contents, pieces })
 }

@@ -11,6 +11,7 @@ use hyper::StatusCode;
 use racewatch_daemon::fleet::wire::{self, Answer, Dispatch, Tally};
 use racewatch_daemon::{label, lock};
 use racewatch_model::report::{Finding, Tracking};
+use racewatch_store::Key;
 use serde_json::to_string as json;
 
 use crate::check::{self, MOST_OCCURRENCES};
@@ -23,6 +24,11 @@ use crate::{Refusal, explainer};
 const LONGEST_DELAY: u64 = 300_000;
 /// A host keeps its leases while it misses this many dispatches.
 const MISSED_DISPATCHES: u64 = 2;
+
+const INSERT_VARIANT: &str = "
+    INSERT INTO hive_variants VALUES ($1, $2, $3, $2, $4, $5, $6, $7, $8, $9, $10, $11, '')
+    ON CONFLICT (id, service, variant) DO UPDATE SET weight = $8, is_stripped = $9, due = $10, finding = $11
+    WHERE hive_variants.weight < $8";
 
 impl Replica {
     pub fn take(&self, mut dispatch: Dispatch) -> Result<Answer> {
@@ -104,34 +110,28 @@ fn write_host(
     Ok(previous > 0 && missed == previous)
 }
 
-/// False if its evidence is lacking. Until that comes, the hive shows what the host said before.
+/// False if its evidence is wanted. While there is none at all, the hive shows what the host said before.
 fn write_tally(connection: &mut dyn Connection, host: &str, tally: &Tally, now: u64) -> Result<bool> {
-    let Tally { key, summary, evidence } = tally;
-    let (service, id, builds) = (&key.service, &key.id, json(&summary.builds)?);
-    let (kind, verdict) = (label(summary.kind), label(summary.verdict));
-    let variant = wire::digest(format!("{kind} {verdict} {builds}").as_bytes());
-    let known = "SELECT added FROM hive_variants WHERE id = $1 AND service = $2 AND variant = $3";
-    if sql!(connection, known, id, service, &variant)?.is_empty() {
-        let Some(finding) = evidence else { return Ok(false) };
-        let (kind_now, verdict_now, tracking) = (summary.kind, summary.verdict, Tracking::default());
-        let finding = Finding { kind: kind_now, verdict: verdict_now, tracking, ..finding.clone() };
-        let (is_stripped, due) = if explainer::is_stripped(&finding) { (1, 0) } else { (0, NEVER) };
-        let statement = "INSERT INTO hive_variants VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, '')
-                         ON CONFLICT DO NOTHING";
-        sql!(
-            connection,
-            statement,
-            service,
-            id,
-            &variant,
-            &builds,
-            &kind,
-            &verdict,
-            now,
-            is_stripped,
-            due,
-            &json(&finding)?
-        )?;
+    let Tally { key: Key { service, id }, summary, evidence } = tally;
+    let (builds, kind, verdict) = (json(&summary.builds)?, label(summary.kind), label(summary.verdict));
+    let (variant, weight) = (wire::digest(format!("{kind} {verdict} {builds}").as_bytes()), summary.weight_of_evidence);
+    let known = "SELECT CASE WHEN weight < $4 AND verdict <> 'confirmed' THEN $4 ELSE 0 END
+                 FROM hive_variants WHERE id = $1 AND service = $2 AND variant = $3";
+    let known = sql!(connection, known, id, service, &variant, weight)?.pop();
+    // A stripped host may see more of a race, and yet have no better verdict than before.
+    let is_enough = known.as_ref().map(|row| row.number(0)).transpose()? == Some(0);
+    match evidence.clone().filter(|_| !is_enough) {
+        Some(finding) => {
+            let finding =
+                Finding { kind: summary.kind, verdict: summary.verdict, tracking: Tracking::default(), ..finding };
+            let (stripped, due) = if explainer::is_stripped(&finding) { (1, 0) } else { (0, NEVER) };
+            let (text, insert) = (json(&finding)?, INSERT_VARIANT);
+            sql!(
+                connection, insert, service, id, &variant, &builds, &kind, &verdict, now, weight, stripped, due, &text
+            )?;
+        }
+        None if known.is_none() => return Ok(false),
+        None => {}
     }
     // A host that has got its store back has added to it what it counted meanwhile.
     let included = "DELETE FROM hive_sightings
@@ -143,5 +143,5 @@ fn write_tally(connection: &mut dyn Connection, host: &str, tally: &Tally, now: 
         SET variant = $5, last_seen = $6, occurrences = $7, stands = $8";
     let (count, stands) = (summary.count.min(MOST_OCCURRENCES), u64::from(!summary.is_withdrawn));
     sql!(connection, statement, service, id, host, summary.first_seen, &variant, summary.last_seen, count, stands)?;
-    Ok(true)
+    Ok(is_enough || evidence.is_some())
 }

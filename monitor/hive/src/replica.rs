@@ -104,25 +104,36 @@ impl Replica {
     }
 
     pub fn read_mutes(&self, connection: &mut dyn Connection) -> Result<()> {
-        let rows = sql!(connection, "SELECT id FROM hive_mutes")?;
+        let with_aliases = "SELECT id FROM hive_mutes
+                            UNION SELECT it.id FROM hive_mutes JOIN hive_variants AS it ON bug = hive_mutes.id";
+        let rows = sql!(connection, with_aliases)?;
         let ids: BTreeSet<_> = rows.iter().map(|row| row.text(0)).collect::<Result<_>>()?;
         *lock(&self.mutes) = Arc::new(Mutes { version: wire::digest(&serde_json::to_vec(&ids)?), ids });
         Ok(())
     }
 
-    /// A mute holds for every service, and outlasts the finding.
+    /// A mute holds for every service, and outlasts the finding. An id may be a stripped host's.
     pub fn mute(&self, Muting { ids, is_muted }: &Muting) -> Result<()> {
         self.database.transaction(|connection| {
             connection.script(connection.dialect().exclude_replicas)?;
             for id in ids {
-                let known = "SELECT id FROM hive_variants WHERE id = $1 UNION SELECT id FROM hive_mutes WHERE id = $1";
+                let known = "SELECT id FROM hive_variants WHERE $1 IN (id, bug)
+                             UNION SELECT id FROM hive_mutes WHERE id = $1";
                 if !crate::check::is_finding_id(id) || sql!(connection, known, id)?.is_empty() {
                     return Err(Refusal(StatusCode::NOT_FOUND, racewatch_store::unknown_id(id)).into());
                 }
             }
             let change = match is_muted {
-                true => "INSERT INTO hive_mutes VALUES ($1) ON CONFLICT DO NOTHING",
-                false => "DELETE FROM hive_mutes WHERE id = $1",
+                true => {
+                    "INSERT INTO hive_mutes SELECT DISTINCT bug FROM hive_variants WHERE $1 IN (id, bug)
+                         ON CONFLICT DO NOTHING"
+                }
+                false => {
+                    "WITH bugs AS (SELECT $1 UNION SELECT bug FROM hive_variants WHERE id = $1)
+                          DELETE FROM hive_mutes WHERE id IN (
+                              SELECT * FROM bugs UNION SELECT id FROM hive_variants WHERE bug IN (SELECT * FROM bugs)
+                          )"
+                }
             };
             ids.iter().try_for_each(|id| sql!(connection, change, id).map(drop))?;
             if sql!(connection, "SELECT id FROM hive_mutes")?.len() > wire::MAX_MUTES {

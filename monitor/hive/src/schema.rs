@@ -8,8 +8,9 @@ use crate::sql::{Database, sql};
 
 /// The step at index `n` turns format `n` into format `n + 1`.
 ///
-/// A `variant` of a finding is one verdict in one set of builds. A host has one row of `sightings` for each finding,
-/// and a further one, with a later `first_seen`, if it has lost its own store and counts afresh.
+/// A `variant` of a finding is one verdict in one set of builds. Its `bug` is the id that operators see: the host's
+/// `id`, until debug files give a better one. A host has one row of `sightings` for each finding, and a further one,
+/// with a later `first_seen`, if it has lost its own store and counts afresh.
 const STEPS: &[&str] = &["
     CREATE TABLE hive_hosts (
         name TEXT PRIMARY KEY, stamp BIGINT NOT NULL, missed BIGINT NOT NULL, seen BIGINT NOT NULL,
@@ -20,10 +21,11 @@ const STEPS: &[&str] = &["
         occurrences BIGINT NOT NULL, stands BIGINT NOT NULL, PRIMARY KEY (id, service, host, first_seen)
     );
     CREATE TABLE hive_variants (
-        service TEXT, id TEXT, variant TEXT, builds TEXT NOT NULL, kind TEXT NOT NULL, verdict TEXT NOT NULL,
-        added BIGINT NOT NULL, is_stripped BIGINT NOT NULL, due BIGINT NOT NULL, finding TEXT NOT NULL,
-        explained TEXT NOT NULL, PRIMARY KEY (id, service, variant)
+        service TEXT, id TEXT, variant TEXT, bug TEXT NOT NULL, builds TEXT NOT NULL, kind TEXT NOT NULL,
+        verdict TEXT NOT NULL, added BIGINT NOT NULL, weight BIGINT NOT NULL, is_stripped BIGINT NOT NULL,
+        due BIGINT NOT NULL, finding TEXT NOT NULL, explained TEXT NOT NULL, PRIMARY KEY (id, service, variant)
     );
+    CREATE INDEX hive_variants_bug ON hive_variants (bug);
     CREATE INDEX hive_variants_due ON hive_variants (due);
     CREATE TABLE hive_lessons (
         build TEXT, write_at BIGINT, other_at BIGINT, standing BIGINT NOT NULL, tries BIGINT NOT NULL,

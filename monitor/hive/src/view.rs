@@ -20,7 +20,9 @@ const BLIND_SENTENCES: usize = 100;
 
 /// One verdict on a finding in one set of builds. Its summary lacks the count and the time of the first sighting.
 pub struct Variant {
+    /// With the id that operators see.
     key: Key,
+    id_on_hosts: String,
     name: String,
     summary: Summary,
 }
@@ -74,7 +76,7 @@ impl Replica {
     /// Sorted by id and service.
     pub fn read_variants(&self, connection: &mut dyn Connection) -> Result<Arc<Vec<Variant>>> {
         let query = "
-            SELECT service, id, variant, kind, verdict, builds, coalesce(last_seen, 0), coalesce(stands, 0)
+            SELECT service, bug, variant, kind, verdict, builds, coalesce(last_seen, 0), coalesce(stands, 0), id
             FROM hive_variants LEFT JOIN (
                 SELECT id, service, variant, max(last_seen) AS last_seen, max(stands) AS stands
                 FROM hive_sightings GROUP BY id, service, variant
@@ -82,8 +84,22 @@ impl Replica {
         let variant = |row: &Row| {
             let (kind, verdict): (Kind, Verdict) = (word(row, 3)?, word(row, 4)?);
             let (builds, last_seen, is_withdrawn) = (row.json(5)?, row.number(6)?, row.number(7)? == 0);
-            let summary = Summary { kind, verdict, count: 0, first_seen: 0, last_seen, builds, is_withdrawn };
-            Ok(Variant { key: Key { service: row.text(0)?, id: row.text(1)? }, name: row.text(2)?, summary })
+            let summary = Summary {
+                kind,
+                verdict,
+                count: 0,
+                first_seen: 0,
+                last_seen,
+                builds,
+                is_withdrawn,
+                weight_of_evidence: 0,
+            };
+            Ok(Variant {
+                key: Key { service: row.text(0)?, id: row.text(1)? },
+                id_on_hosts: row.text(8)?,
+                name: row.text(2)?,
+                summary,
+            })
         };
         let mut variants = sql!(connection, query)?.iter().map(variant).collect::<Result<Vec<_>>>()?;
         variants.sort_by(|a, b| (&a.key.id, &a.key.service, &a.name).cmp(&(&b.key.id, &b.key.service, &b.name)));
@@ -100,6 +116,8 @@ impl Replica {
             let (all, mutes) = (self.read_variants(connection)?, lock(&self.mutes).clone());
             let chosen = all.iter().filter(|it| query.service.is_none_or(|service| service == it.key.service));
             let chosen: Vec<_> = chosen.collect();
+            let named = |id| chosen.iter().find(|it| it.key.id == id).or(chosen.iter().find(|it| it.id_on_hosts == id));
+            let query = Query { id: query.id.map(|id| named(id).map_or(id, |it| &it.key.id)), ..query };
             let names: BTreeSet<_> = services.keys().copied().chain(all.iter().map(|it| &*it.key.service)).collect();
             let known = chosen.iter().map(|variant| variant.entry(&services, &mutes.ids));
             if let Some(mistake) = query.mistake(&Vec::from_iter(names), known) {
@@ -107,8 +125,9 @@ impl Replica {
             }
 
             let totals = "
-                SELECT id, count(DISTINCT host), CAST(sum(occurrences) AS BIGINT), min(first_seen), max(last_seen)
-                FROM hive_sightings WHERE ($1 = '' OR service = $1) AND ($2 = '' OR id = $2) GROUP BY id";
+                SELECT bug, count(DISTINCT host), CAST(sum(occurrences) AS BIGINT), min(first_seen), max(last_seen)
+                FROM hive_sightings JOIN hive_variants USING (id, service, variant)
+                WHERE ($1 = '' OR service = $1) AND ($2 = '' OR bug = $2) GROUP BY bug";
             let totals = sql!(connection, totals, query.service.unwrap_or(""), query.id.unwrap_or(""))?;
             let totals = totals.iter().map(|row| Ok((row.text(0)?, row))).collect::<Result<BTreeMap<_, _>>>()?;
             let mut merged = BTreeMap::new();
@@ -160,7 +179,8 @@ impl<'a> Merged<'a> {
         let best = *variants.iter().max_by_key(|variant| variant.rank(services))?;
         let mut names: Vec<_> = variants.iter().map(|variant| &*variant.key.service).collect();
         names.dedup();
-        let mut tracking = Tracking { hosts: Some(hosts), ..Tracking::default() };
+        let aliases = variants.iter().map(|it| &it.id_on_hosts).filter(|id| **id != best.key.id).cloned().collect();
+        let mut tracking = Tracking { hosts: Some(hosts), aliases, ..Tracking::default() };
         for build in variants.iter().flat_map(|variant| &variant.summary.builds) {
             tracking.builds.entry(build.module.clone()).or_default().insert(build.id.clone());
         }
@@ -169,10 +189,10 @@ impl<'a> Merged<'a> {
     }
 
     fn evidence(&self, connection: &mut dyn Connection) -> Result<Option<Finding>> {
-        let Variant { key, name, .. } = self.best;
+        let Variant { key, id_on_hosts, name, .. } = self.best;
         let query = "SELECT CASE WHEN explained = '' THEN finding ELSE explained END
                      FROM hive_variants WHERE id = $1 AND service = $2 AND variant = $3";
-        let row = sql!(connection, query, &key.id, &key.service, name)?.pop();
+        let row = sql!(connection, query, id_on_hosts, &key.service, name)?.pop();
         row.map(|row| Ok(Finding { tracking: self.tracking.clone(), ..row.json(0)? })).transpose()
     }
 }

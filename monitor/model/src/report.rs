@@ -139,6 +139,9 @@ pub struct Tracking {
     /// How many hosts saw it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hosts: Option<u64>,
+    /// The ids that it has on stripped hosts.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub aliases: BTreeSet<String>,
     /// For each module on its stacks, the builds in which a fleet has seen it.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub builds: BTreeMap<String, BTreeSet<String>>,
@@ -154,6 +157,11 @@ pub struct Tracking {
 }
 
 impl Finding {
+    /// It grows as more is seen that ruling again could use.
+    pub fn weight_of_evidence(&self) -> u64 {
+        self.evidence.iter().filter_map(|filed| filed.get("weight")?.as_u64()).fold(0, u64::saturating_add)
+    }
+
     pub fn is_a(&self, kind: Kind) -> bool {
         self.kind == kind || kind == Kind::DataRace && self.also_data_race
     }

@@ -33,6 +33,7 @@ fn tracking_stands_beside_the_other_fields_and_only_when_set() {
     report.findings[0].tracking = Tracking {
         service: Some("cache".to_owned()),
         hosts: Some(12),
+        aliases: Default::default(),
         builds: Default::default(),
         first_seen: Some(1_700_000_000),
         last_seen: Some(1_700_090_000),

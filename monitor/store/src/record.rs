@@ -37,6 +37,8 @@ pub struct Summary {
     pub last_seen: u64,
     pub builds: BTreeSet<Build>,
     pub is_withdrawn: bool,
+    #[serde(default)]
+    pub weight_of_evidence: u64,
 }
 
 impl Summary {
@@ -50,6 +52,7 @@ impl Summary {
             last_seen: *time,
             builds: builds.clone(),
             is_withdrawn: *is_withdrawal,
+            weight_of_evidence: finding.weight_of_evidence(),
         }
     }
 

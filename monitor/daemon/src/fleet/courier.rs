@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use racewatch_model::report::{Coverage, Finding};
 use racewatch_model::{BuildId, Lease, Lesson};
-use racewatch_store::{Archive, Index, Key, Summary};
+use racewatch_store::{Archive, Build, Index, Key, Summary};
 
 use super::HiveConfig;
 use super::notebook::{Bookmarks, Notebook};
@@ -21,6 +21,8 @@ const SHORTEST_PACE: Duration = Duration::from_secs(1);
 const LEASE_PATIENCE: u32 = 3;
 /// The findings of one dispatch stop at this many bytes.
 const TALLY_BYTES: usize = 1 << 20;
+/// Each build counts as at least this many bytes.
+const BUILD_BYTES: usize = 150;
 const BLIND_SENTENCES: usize = 4;
 const LONGEST_TEXT: usize = 500;
 
@@ -60,20 +62,7 @@ impl Courier {
     /// `services` says of each whether it is being watched.
     pub fn compose(&mut self, archive: &mut Archive, services: &[(&str, bool)], unix_ms: u64) -> Dispatch {
         self.stamp = unix_ms.max(self.stamp + 1);
-        let mut room = wire::MAX_BUILDS;
-        let presence = |&(name, is_watching): &(&str, bool)| {
-            let state = archive.index().services.get(name)?;
-            let builds: BTreeSet<_> = state.running.builds().take(room).collect();
-            room -= builds.len();
-            let blind = state.coverage.blind.iter().take(BLIND_SENTENCES).map(|it| clipped(it)).collect();
-            Some(Presence {
-                name: name.into(),
-                builds,
-                is_watching,
-                coverage: Coverage { blind, ..state.coverage.clone() },
-            })
-        };
-        let services: Vec<_> = services.iter().filter_map(presence).take(wire::MAX_SERVICES).collect();
+        let services = presences(archive.index(), services);
         let running = services.iter().flat_map(|it| &it.builds).map(|build| BuildId(build.id.clone())).collect();
         Dispatch {
             host: self.config.host.clone(),
@@ -159,6 +148,26 @@ impl Courier {
         let leases = ids.iter().filter_map(|id| Some((id.clone(), *self.leases.get(service)?.get(id)?))).collect();
         (leases, ids.iter().flat_map(|id| self.notebook.read(id, bookmarks)).collect())
     }
+}
+
+/// Those with few builds are served first, so one that maps files without end crowds out no other.
+fn presences(index: &Index, services: &[(&str, bool)]) -> Vec<Presence> {
+    let known = services.iter().filter_map(|&(name, is_watching)| Some((name, is_watching, index.services.get(name)?)));
+    let mut known: Vec<_> = known.take(wire::MAX_SERVICES).collect();
+    known.sort_by_cached_key(|(.., state)| state.running.builds().count());
+    let (mut room, mut presences) = (wire::MAX_BUILDS * BUILD_BYTES, Vec::new());
+    for (served, &(name, is_watching, state)) in known.iter().enumerate() {
+        let kept_for_others = room - room / (known.len() - served);
+        let fits = |build: &Build| {
+            let left = room.checked_sub(size(build).max(BUILD_BYTES)).filter(|left| *left >= kept_for_others);
+            left.map(|left| room = left).is_some()
+        };
+        let builds = state.running.builds().filter(fits).collect();
+        let blind = state.coverage.blind.iter().take(BLIND_SENTENCES).map(|it| clipped(it)).collect();
+        let coverage = Coverage { blind, ..state.coverage.clone() };
+        presences.push(Presence { name: name.into(), builds, is_watching, coverage });
+    }
+    presences
 }
 
 fn size(value: &impl serde::Serialize) -> usize {

@@ -1,5 +1,6 @@
 mod budget;
 mod config;
+mod fleet;
 mod prevention;
 mod rota;
 mod select;

@@ -261,3 +261,20 @@ fn a_store_to_two_fields_at_once_conflicts_with_a_load_of_the_second() {
     });
     assert_eq!(sites.collect::<Vec<_>>(), [1, 2]);
 }
+
+#[test]
+fn hosts_with_leases_try_different_candidates_first_and_each_gets_to_all() {
+    let tried = |seat, time| {
+        let mut world = World::new(0.01, 4, 1);
+        world.search.lease(vec![(ModuleId(0), Lease { seat, hosts: 4 })]);
+        world.foresee(&[0, 1], &(1..=80).map(|n| update(16 * n, 4096 * n)).collect::<Vec<_>>());
+        world.run(Duration::from_secs(time));
+        (1..=80).filter(|n| world.holds_at(16 * n) > 0).collect::<Vec<_>>()
+    };
+    let mut first: Vec<_> = (0..4).flat_map(|seat| tried(seat, 3)).collect();
+    let with_repeats = first.len();
+    first.sort();
+    first.dedup();
+    assert!(first.len() == with_repeats && first.len() > 30, "{with_repeats} {first:?}");
+    assert_eq!(tried(0, 120).len(), 80);
+}

@@ -16,7 +16,7 @@ pub fn symbolise(options: &SymboliseOptions) -> Result<ExitCode> {
     let mut report = parse_file(&options.input, json::read)?;
     let mut output = Output::open(options.report.output.as_deref(), Output::Stdout)?;
     let mut library = Library::new(options.debug.search());
-    report.findings.iter_mut().for_each(|finding| library.explain(finding));
+    report.findings.iter_mut().for_each(|finding| _ = library.explain(finding));
     report.findings.sort_by_key(|finding| Reverse(finding.verdict));
     for (BuildId(id), path) in library.missing() {
         let note = format!("no debug information for {path} with build ID {id}; name its folder with --debug-dir");

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -50,8 +50,8 @@ enum Action {
 
 #[derive(Args)]
 struct ServeOptions {
-    /// An IP address and a port. Any but loopback needs the token files
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:10096")]
+    /// An address and a port. Any but loopback needs the token files
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:10096", value_parser = address)]
     listen: SocketAddr,
     /// An SQLite file, or postgres://USER:PASSWORD@HOST/NAME for any number of replicas
     #[arg(
@@ -93,6 +93,11 @@ pub struct Remote {
     /// Trust the authorities in this PEM file, in place of the public ones
     #[arg(long, value_name = "FILE")]
     ca_file: Option<PathBuf>,
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let first = text.trim().to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
+    first.ok_or("give an address and a port, such as 127.0.0.1:10096 or 0.0.0.0:10096")
 }
 
 impl Remote {
@@ -156,6 +161,8 @@ fn explain(folder: &Path, mut search: DebugSearch) -> Result<()> {
     (search.root, search.debuginfod_cache) = (folder.join("root"), Some(folder.join("downloads")));
     std::fs::create_dir_all(&search.root)?;
     let mut finding = serde_json::from_reader(io::stdin().lock())?;
-    Library::new(search).explain(&mut finding);
+    if let Some(id) = Library::new(search).explain(&mut finding) {
+        finding.id = id;
+    }
     Output::Stdout.write(&serde_json::to_string(&finding)?)
 }

@@ -29,8 +29,9 @@ impl Library {
         self.builds.iter().filter(|(_, (_, symbols))| symbols.is_none()).map(|(id, (path, _))| (id, &**path))
     }
 
-    pub fn explain(&mut self, finding: &mut Finding) {
-        retriage(finding, |witnessed| self.explain_again(witnessed).is_some());
+    /// Returns the id that the finding would have had with the debug information, if it was ruled on again.
+    pub fn explain(&mut self, finding: &mut Finding) -> Option<String> {
+        let id = retriage(finding, |witnessed| self.explain_again(witnessed).is_some());
         let size = finding.events.iter().filter_map(|event| event.size).min().unwrap_or(1);
         let global = finding.storage.as_ref().and_then(|storage| self.global(storage, size));
         finding.variable = global.map(|variable| variable.name).or(finding.variable.take());
@@ -39,6 +40,7 @@ impl Library {
         }
         let stuck = finding.stuck.iter_mut().map(|stuck| &mut stuck.wait);
         finding.events.iter_mut().chain(&mut finding.related).chain(stuck).for_each(|event| self.name(event));
+        id
     }
 
     /// None if there is no debug information for any side.
@@ -59,10 +61,11 @@ impl Library {
             (known, _) => known,
         };
 
-        for (event, (place, _)) in events.iter_mut().zip(places) {
+        for (event, (place, function)) in events.iter_mut().zip(places) {
             self.name(event);
             let mut outward = event.stack.iter().skip_while(|frame| frame.address != place.address);
             *place = outward.find(|frame| !source::is_standard_library(frame)).unwrap_or(place).clone();
+            place.function.iter().for_each(|name| function.clone_from(name));
         }
         *span = events.get(2).and_then(|last| explain::span(&events[0].stack, &last.stack)).or(span.take());
 

@@ -52,11 +52,15 @@ fn storage(storage: &Storage) -> String {
 pub fn facts(finding: &Finding) -> Vec<String> {
     let tracking = &finding.tracking;
     let hosts = tracking.hosts.map(|hosts| format!(" on {}", counted(hosts, "host", "hosts")));
+    let aliases: Vec<_> = tracking.aliases.iter().map(String::as_str).collect();
+    let builds = tracking.builds.values().map(|ids| ids.len() as u64).max();
     let first = tracking.first_seen.map_or_else(|| format!("after {}", time(finding.first_seen_ms as f64)), date);
     let facts = [
         Some(format!("id {}", printable(&finding.id))),
+        tracking.aliases.first().map(|_| format!("on stripped hosts {}", printable(&aliases.join(" or ")))),
         tracking.service.as_deref().map(|service| format!("service {}", printable(service))),
         Some(format!("seen {}{}", counted(finding.count, "time", "times"), hosts.unwrap_or_default())),
+        builds.map(|builds| format!("in {}", counted(builds, "build", "builds"))),
         Some(format!("first {first}")),
         tracking.last_seen.map(|last| format!("last {}", date(last))),
         tracking.muted.then(|| "muted".to_owned()),

@@ -18,6 +18,7 @@ fn everything() -> Report {
     report.findings[0].tracking = Tracking {
         service: Some("cache".to_owned()),
         hosts: Some(12),
+        aliases: Default::default(),
         builds: Default::default(),
         first_seen: Some(1_700_000_000),
         last_seen: Some(1_700_090_000),
