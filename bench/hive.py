@@ -1,6 +1,6 @@
 """The hive: how much sooner a fleet finds a race, and the server under the load of a large fleet.
 
-It runs as root. Patterns choose among `search` and `load`. Every server listens on loopback or a private socket.
+It runs as root. Patterns choose among search, load and views. Every server listens on loopback or a private socket.
 """
 
 import os
@@ -15,27 +15,27 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from . import Failure, daemon, tables
-from .hive_load import load
+from .hive_load import load, views
 from .hive_server import serve
 from .options import Options
 from .processes import background, build_load
 
 HOSTS = 8
 HANDLERS = 512
-BUDGET = "1%"
+BUDGET = "2%"
 
 
 def hunt(options: Options, program: Path, chance: random.Random, has_hive: bool) -> list[float]:
     """Seconds from the start of each host's service until it confirms the race. With a hive, only the first host's.
 
-    Hosts without a hive learn nothing from each other, so each has its race in another handler, and is a run of its own.
+    Hosts without a hive learn nothing from each other, so each has its race elsewhere, and is a run of its own.
     """
     folder = Path(mkdtemp(dir=options.scratch))
     with ExitStack() as running:
         hive = running.enter_context(serve(options, folder, str(folder / "hive.db"))) if has_hive else None
         programs = [Path(shutil.copy(program, folder / f"service-{n}")) for n in range(HOSTS)]
         for n, exe in enumerate(programs):
-            settings = f"budget = '{BUDGET}'\nscan_interval = '100ms'\n"
+            settings = f"budget = '{BUDGET}'\nhost_budget = '{BUDGET}'\nscan_interval = '100ms'\n"
             if hive:
                 settings += f"[hive]\nurl = 'http://127.0.0.1:{hive.port}'\ntoken_file = 'host'\nhost = 'h{n}'\n"
             running.enter_context(daemon.start(options, folder / f"h{n}", {"shop": exe}, settings))
@@ -43,10 +43,10 @@ def hunt(options: Options, program: Path, chance: random.Random, has_hive: bool)
         began, found = time.monotonic(), dict[int, float]()
         for exe, handler in zip(programs, racy):
             running.enter_context(background([exe, str(handler)]))
-        while len(found) < (1 if hive else HOSTS) and time.monotonic() - began < options.seconds:
+        while len(found) < (1 if hive else HOSTS) and time.monotonic() - began < 4 * options.seconds:
             time.sleep(0.05)
             for n in set(range(HOSTS)) - set(found):
-                variables = re.findall(r'confirmed finding.* variable="(\w+)"', (folder / f"h{n}.log").read_text())
+                variables = re.findall(r'confirmed finding.* variable="(.+)"', (folder / f"h{n}.log").read_text())
                 if any(not name.endswith(f"_{racy[n] // 32}_{racy[n] % 32}") for name in variables):
                     raise Failure(f"a false alarm among {variables}, with the race in handler {racy[n]}")
                 found.update({n: time.monotonic() - began} if variables else {})
@@ -55,9 +55,10 @@ def hunt(options: Options, program: Path, chance: random.Random, has_hive: bool)
 
 
 def search(options: Options) -> None:
-    """A run that finds nothing within --seconds counts as endless."""
+    """A run that finds nothing within four times --seconds counts as endless."""
     program, chance = build_load("handlers", options.scratch), random.Random()
-    tables.heading(f"One race among {HANDLERS} handlers, at a budget of {BUDGET}", "hosts", "runs", "median", "all, in s")
+    title = f"One race among {HANDLERS} handlers, at a budget of {BUDGET}"
+    tables.heading(title, "hosts", "runs", "median", "all, in s")
     medians = []
     for name, has_hive, rounds in ("1", False, options.rounds), (f"{HOSTS}, with a hive", True, HOSTS * options.rounds):
         times = sorted(seconds for _ in range(rounds) for seconds in hunt(options, program, chance, has_hive))
@@ -69,6 +70,6 @@ def search(options: Options) -> None:
 def run(options: Options) -> None:
     if os.geteuid() != 0:
         raise Failure("the hive's figures need root; run `sudo python3 -m bench hive`")
-    for case in search, load:
+    for case in search, load, views:
         if any(fnmatch(case.__name__, pattern) for pattern in options.patterns):
             case(options)

@@ -15,8 +15,8 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
 
-from . import CHECKOUT, daemon, tables
-from .hive_server import Postgres, postgres, serve
+from . import CHECKOUT, Failure, daemon, tables
+from .hive_server import postgres, serve
 from .options import Options
 from .processes import output
 
@@ -64,7 +64,8 @@ class Host:
         self.stamp += 1
         presence = {"name": service, "builds": builds, "is_watching": True, "coverage": COVERAGE}
         head = {"host": f"host-{self.number}", "stamp": self.stamp, "previous": self.previous, "interval": MINUTE}
-        return json.dumps({**head, "services": [presence], "findings": findings, "builds": pages, "mutes": self.mutes}).encode()
+        news = {"services": [presence], "findings": findings, "builds": pages, "mutes": self.mutes}
+        return json.dumps(head | news).encode()
 
     def answered(self, answer: dict[str, Any]) -> None:
         self.previous = self.stamp
@@ -76,13 +77,19 @@ class Host:
 async def request(port: int, route: str, token: str, body: bytes = b"") -> bytes | None:
     try:
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
-        writer.write(f"{route} HTTP/1.0\r\nAuthorization: Bearer {token}\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body)
+        asking = f"{route} HTTP/1.0\r\nAuthorization: Bearer {token}\r\nContent-Length: {len(body)}\r\n\r\n"
+        writer.write(asking.encode() + body)
         answer = await reader.read()
         writer.close()
     except OSError:
         return None
     head, _, content = answer.partition(b"\r\n\r\n")
-    return content if head[9:12] == b"200" and f"content-length: {len(content)}\r\n".encode() in head + b"\r\n" else None
+    is_whole = f"content-length: {len(content)}\r\n".encode() in head + b"\r\n"
+    return content if head[9:12] == b"200" and is_whole else None
+
+
+def as_operator(port: int, folder: Path) -> list[str]:
+    return ["--hive", f"http://127.0.0.1:{port}", "--token-file", str(folder / "operator")]
 
 
 class Fleet:
@@ -98,7 +105,8 @@ class Fleet:
             host.counts[name] += self.chance.randint(1, 9)
             host.undelivered.add(name)
         while host.undelivered:
-            answer = await request(self.chance.choice(self.ports), "PUT /v1/reports", "host", host.dispatch(self.chance))
+            port = self.chance.choice(self.ports)
+            answer = await request(port, "PUT /v1/reports", "host", host.dispatch(self.chance))
             if answer is None:
                 self.failures[phase] += 1
                 await asyncio.sleep(self.chance.uniform(1, 4))
@@ -132,7 +140,7 @@ def load(options: Options) -> None:
         hives = [running.enter_context(serve(options, folder, database.url)) for _ in range(2)]
         fleet = Fleet([hive.port for hive in hives])
 
-        def make_trouble(database: Postgres) -> None:
+        def make_trouble() -> None:
             time.sleep(2 * MINUTE + 5)
             hives[1].process.kill()
             time.sleep(10)
@@ -143,15 +151,17 @@ def load(options: Options) -> None:
             database.start()
 
         async def both() -> None:
-            await asyncio.gather(fleet.run(), asyncio.to_thread(make_trouble, database))
+            await asyncio.gather(fleet.run(), asyncio.to_thread(make_trouble))
 
         asyncio.run(both())
-        tables.heading(f"{HOSTS:,} hosts, each once a minute", "minute", "answered", "failed", "median", "p99", "slowest")
-        for phase, times, failures in zip(PHASES, map(sorted, fleet.times), fleet.failures):
+        title = f"{HOSTS:,} hosts, each once a minute"
+        tables.heading(title, "minute", "answered", "failed", "median", "p99", "slowest")
+        for phase, times, failures in zip(PHASES, fleet.times, fleet.failures):
+            times.sort()
             spread = (f"{1000 * times[int(part * (len(times) - 1))]:.1f} ms" for part in (0.5, 0.99, 1))
             tables.row(phase, f"{len(times):,}", f"{failures:,}", *spread)
 
-        began, hive = time.monotonic(), ["--hive", f"http://127.0.0.1:{hives[0].port}", "--token-file", str(folder / "operator")]
+        began, hive = time.monotonic(), as_operator(hives[0].port, folder)
         findings = json.loads(output([options.binary, "findings", "export", *hive]))["findings"]
         took = time.monotonic() - began
         counts, hosts = Counter[str](), Counter(bug for host in fleet.hosts for bug in host.counts)
@@ -159,9 +169,35 @@ def load(options: Options) -> None:
             counts.update(host.counts)
         stored = {finding["id"]: (finding["count"], finding["hosts"]) for finding in findings}
         wrong = sum(stored.get(bug) != (counts[bug], hosts[bug]) for bug in {*stored, *counts})
-        columns = "findings", "occurrences sent", "stored", "answers dropped", "wrong count or hosts", "export", "a replica"
-        tables.heading("Afterwards", *columns)
-        pid = hives[0].process.pid
-        replica = f"{daemon.megabytes(pid, 'Rss'):.0f} MB, {100 * daemon.cpu_seconds(pid) / (MINUTE * len(PHASES)):.0f}% of a core"
+        columns = "findings", "occurrences sent", "stored", "answers dropped", "wrong count or hosts"
+        tables.heading("Afterwards", *columns, "export", "a replica")
+        cpu = daemon.cpu_seconds(hives[0].process.pid) / (MINUTE * len(PHASES))
+        replica = f"{daemon.megabytes(hives[0].process.pid, 'Rss'):.0f} MB, {cpu:.0%} of a core"
         totals = len(stored), counts.total(), sum(count for count, _ in stored.values()), fleet.repeats, wrong
         tables.row(*(f"{number:,}" for number in totals), f"{1000 * took:.0f} ms", replica)
+
+
+def views(options: Options) -> None:
+    """On SQLite, with each finding seen by one host."""
+    folder = Path(mkdtemp(dir=options.scratch))
+    tables.heading("Reading a hive", "findings", "`list`", "`show`", "the page", "`/metrics`")
+    with serve(options, folder, str(folder / "hive.db")) as hive:
+
+        def timed(what: str) -> str:
+            began = time.monotonic()
+            if not what.startswith("/"):
+                output([options.binary, *what.split(), *as_operator(hive.port, folder)])
+            elif asyncio.run(request(hive.port, f"GET {what}", "operator")) is None:
+                raise Failure(f"the hive refused {what}")
+            return f"{1000 * (time.monotonic() - began):.0f} ms"
+
+        for number in range(1000):
+            host = Host(number, int(time.time()))
+            host.undelivered = host.wanted = {f"{10 * number + bug:012x}" for bug in range(10)}
+            asyncio.run(request(hive.port, "PUT /v1/reports", "host", host.dispatch(random.Random(number))))
+            if number in (0, 999):
+                stored = json.loads(output([options.binary, "findings", "export", *as_operator(hive.port, folder)]))
+                times = map(timed, ["findings list", f"findings show {0:012x}", "/", "/metrics"])
+                tables.row(f"{len(stored['findings']):,}", *times)
+        megabytes = options.binary.stat().st_size / 1e6
+        print(f"\nUploading racewatch itself, {megabytes:.0f} MB:", timed(f"hive upload {options.binary}"))

@@ -27,7 +27,8 @@ class Hive:
 @contextmanager
 def serve(options: Options, folder: Path, database: str, port: int = 0) -> Iterator[Hive]:
     """The tokens are `host` and `operator`, in files of those names. The hive gets SIGKILL at the end."""
-    command: list[str | Path] = [options.binary, "hive", "serve", "--listen", f"127.0.0.1:{port}", "--database", database]
+    command: list[str | Path] = [options.binary, "hive", "serve", "--database", database]
+    command += ["--listen", f"127.0.0.1:{port}"]
     for role in "host", "operator":
         (folder / role).write_text(role)
         command += [f"--{role}-token-file", folder / role]

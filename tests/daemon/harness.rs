@@ -52,8 +52,8 @@ pub fn request(address: &str, head: &str) -> Option<(u16, String)> {
 
 /// Writes `cert.pem` and `key.pem`, for 127.0.0.1.
 pub fn certify(folder: &Path) {
-    let make = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -keyout key.pem -out cert.pem \
-                -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
+    let make = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -keyout key.pem \
+                -out cert.pem -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
     succeed(Command::new("openssl").args(make.split_whitespace()).current_dir(folder));
 }
 

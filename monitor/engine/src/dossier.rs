@@ -64,7 +64,7 @@ impl Dossier {
 }
 
 /// Rules on a finding again, after `explain` has added to each of its collisions. `explain` says whether it could.
-/// The id stays, since mutes and guards refer to it. Returns the id that a host with debug information would have given.
+/// The id stays, since mutes and guards refer to it. Returns the one that debug information would have given.
 pub fn retriage(finding: &mut Finding, mut explain: impl FnMut(&mut Witnessed) -> bool) -> Option<String> {
     let dossiers = finding.evidence.iter().take(MAX_DOSSIERS).map(|filed| Dossier::read(filed));
     let mut dossiers: Vec<_> = dossiers.collect::<Option<_>>()?;

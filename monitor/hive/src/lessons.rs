@@ -76,7 +76,7 @@ impl Volume {
             }
             let statement = format!(
                 "INSERT INTO hive_lessons VALUES {} ON CONFLICT (build, write_at, other_at) DO UPDATE
-                 SET standing = excluded.standing, tries = excluded.tries, worth = excluded.worth, changed = excluded.changed
+                 SET standing = excluded.standing, tries = excluded.tries, worth = excluded.worth, changed = $2
                  WHERE excluded.worth > hive_lessons.worth",
                 &values[1..]
             );

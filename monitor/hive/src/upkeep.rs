@@ -57,7 +57,8 @@ impl Replica {
             ),
             (
                 "DELETE FROM hive_variants WHERE added < $1 AND NOT EXISTS (
-                     SELECT 1 FROM hive_sightings AS it WHERE it.id = hive_variants.id AND it.service = hive_variants.service
+                     SELECT 1 FROM hive_sightings AS it
+                     WHERE it.id = hive_variants.id AND it.service = hive_variants.service
                  )",
                 ago(DAY),
             ),
@@ -71,7 +72,8 @@ impl Replica {
             ),
             (
                 "DELETE FROM hive_sightings WHERE last_seen < $1 AND NOT EXISTS (
-                     SELECT 1 FROM hive_variants AS it WHERE it.id = hive_sightings.id AND it.service = hive_sightings.service
+                     SELECT 1 FROM hive_variants AS it
+                     WHERE it.id = hive_sightings.id AND it.service = hive_sightings.service
                  )",
                 now / 1000,
             ),
@@ -90,7 +92,11 @@ impl Replica {
                 MAX_NOTES as u64,
             ),
             ("DELETE FROM hive_debug_files WHERE used < $1", ago(90 * DAY)),
-            ("DELETE FROM hive_debug_pieces WHERE added < $1 AND digest NOT IN (SELECT digest FROM hive_debug_files)", ago(DAY)),
+            (
+                "DELETE FROM hive_debug_pieces WHERE added < $1
+                 AND digest NOT IN (SELECT digest FROM hive_debug_files)",
+                ago(DAY),
+            ),
         ];
         deletions.into_iter().try_for_each(|(statement, bound)| {
             self.database.transaction(|connection| {
