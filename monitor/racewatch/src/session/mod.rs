@@ -61,6 +61,8 @@ const POLLING_SHARE: f64 = 0.15;
 /// A hang is to be noticed within two seconds, and for that listing may take a larger part.
 const HANG_POLL: Duration = Duration::from_millis(1350);
 const HANG_POLLING_SHARE: f64 = 0.5;
+/// Reading memory maps again may take this part. With many processes, those that have waited longest go first.
+const REMAPPING_SHARE: f64 = 0.1;
 const RAREST_POLL: Duration = Duration::from_secs(10);
 
 pub struct Settings {
@@ -247,7 +249,14 @@ impl Session {
             self.locks.order.forget(pid);
             self.ledger.forget(pid);
         }
-        poll.expired.iter().for_each(|&pid| self.targets.remap(pid, &mut self.catalogue, now));
+        let allowance = (self.next_poll - now).max(USUAL_TICK).mul_f64(REMAPPING_SHARE * self.settings.budget.0);
+        let end = scheduling::thread_cpu_time() + allowance;
+        for &(_, pid) in &poll.expired {
+            self.targets.remap(pid, &mut self.catalogue, now);
+            if scheduling::thread_cpu_time() >= end {
+                break;
+            }
+        }
         if !poll.remapped.is_empty() {
             self.one_off(|session| session.load(&poll.remapped));
         }

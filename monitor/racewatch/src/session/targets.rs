@@ -67,7 +67,7 @@ pub struct Poll {
     pub switches: u64,
     /// Processes whose code has changed, and those whose map is merely old.
     pub remapped: Vec<Pid>,
-    pub expired: Vec<Pid>,
+    pub expired: BTreeSet<(Duration, Pid)>,
     /// Those that have exited or run another program. Their ids and addresses may come to mean other things.
     pub ended: Vec<Pid>,
 }
@@ -185,7 +185,7 @@ impl Targets {
                 if (target.exec_id, target.layout) != (first.exec_id, first.layout) {
                     poll.remapped.push(pid);
                 } else if now >= target.map_expires {
-                    poll.expired.push(pid);
+                    poll.expired.insert((target.map_expires, pid));
                 }
             }
             true

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
 
 use anyhow::Result;
 use racewatch_code::Image;
@@ -9,10 +10,14 @@ use racewatch_daemon::protocol::News;
 use racewatch_daemon::select::ProcessId;
 use racewatch_model::Mapping;
 use racewatch_model::report::{Finding, Frame};
-use racewatch_probe::Process;
+use racewatch_probe::{Process, scheduling};
 use racewatch_store::Build;
 
 use super::{open, tell};
+
+/// Reading processes again may take this part of the budget.
+const REFRESH_SHARE: f64 = 0.03;
+const RAREST_REFRESH: Duration = Duration::from_secs(10);
 
 /// By device and inode, which no other file can have while the process maps this one.
 type Loaded = HashMap<(u64, u64), Build>;
@@ -22,6 +27,7 @@ pub struct Builds {
     /// The one that was read longest ago is first.
     processes: VecDeque<(ProcessId, Loaded)>,
     told: BTreeSet<Build>,
+    next_refresh: Duration,
 }
 
 impl Builds {
@@ -36,10 +42,16 @@ impl Builds {
     }
 
     /// Reads one process again, since it may have loaded a library or run another program.
-    pub fn refresh(&mut self) -> Result<()> {
+    pub fn refresh(&mut self, budget: f64) -> Result<()> {
+        let (now, began) = (scheduling::now(), scheduling::thread_cpu_time());
+        if now < self.next_refresh {
+            return Ok(());
+        }
         if let Some((id, known)) = self.processes.pop_front() {
             self.processes.push_back((id, read(id, &known).unwrap_or(known)));
         }
+        let affordable = (scheduling::thread_cpu_time() - began).as_secs_f64() / (REFRESH_SHARE * budget);
+        self.next_refresh = now + Duration::from_secs_f64(affordable.min(RAREST_REFRESH.as_secs_f64()));
         self.tell()
     }
 

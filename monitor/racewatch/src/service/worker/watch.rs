@@ -37,6 +37,7 @@ struct Watcher {
     session: Option<Session>,
     /// Each with the reason why it cannot be watched, if there is one.
     processes: BTreeMap<ProcessId, Option<String>>,
+    budget: f64,
     guarded: Vec<Finding>,
     leases: BTreeMap<BuildId, Lease>,
     /// The fleet's lessons that the budget has yet to pay for. Those that say the most are last.
@@ -49,7 +50,7 @@ pub fn watch(settings: WatchSettings, lessons: Vec<Lesson>, first: Order) -> Res
     let (signals, kernel) = (Signals::catch()?, Some(Kernel::start()?));
     tell(News::Ready)?;
     let orders = listen(signals.clone())?;
-    let (processes, guarded, leases, homework, builds, told) = Default::default();
+    let (processes, budget, guarded, leases, homework, builds, told) = Default::default();
     let mut watcher = Watcher {
         settings,
         signals,
@@ -57,6 +58,7 @@ pub fn watch(settings: WatchSettings, lessons: Vec<Lesson>, first: Order) -> Res
         lessons,
         session: None,
         processes,
+        budget,
         guarded,
         leases,
         homework,
@@ -76,7 +78,7 @@ pub fn watch(settings: WatchSettings, lessons: Vec<Lesson>, first: Order) -> Res
                 session.lease(&watcher.leases);
                 session.study(&mut watcher.homework, HEARTBEAT);
             }
-            watcher.builds.refresh()?;
+            watcher.builds.refresh(watcher.budget)?;
         }
         if let Some(session) = &mut watcher.session {
             if now >= next_lessons {
@@ -112,7 +114,7 @@ fn listen(signals: Signals) -> io::Result<Receiver<Order>> {
 
 impl Watcher {
     fn obey(&mut self, Order { processes, budget, guarded, leases, lessons }: Order) -> Result<()> {
-        (self.guarded, self.leases) = (guarded, leases);
+        (self.budget, self.guarded, self.leases) = (budget, guarded, leases);
         if !lessons.is_empty() {
             self.homework.extend(lessons);
             self.homework.sort_by_key(|lesson| lesson.standing);
