@@ -1,5 +1,6 @@
 //! The hive, with real daemons and databases. The tests that watch need root, and are ignored unless asked for.
 
+mod debuginfod;
 mod delivery;
 #[allow(dead_code, reason = "it serves the daemon's tests too")]
 #[path = "../daemon/harness.rs"]

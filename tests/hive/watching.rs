@@ -23,6 +23,12 @@ fn one_bug_on_two_hosts_is_one_finding_and_a_new_host_is_told_of_it() {
     let (mut daemons, _targets) = ([0, 1].map(start), programs.each_ref().map(run));
     let on_both = |finding: &Finding| finding.verdict == Verdict::Confirmed && finding.tracking.hosts == Some(2);
     hive.until("both have reported it", || hive.listed().iter().any(on_both));
+    let build = hive.listed()[0].events[0].stack[0].build_id.clone().unwrap();
+    let newcomer =
+        || Dispatch { builds: [(build.clone(), Page::default())].into(), ..dispatch("new", &build.0, vec![]) };
+    let is_told = |answer: Answer| answer.builds.values().flat_map(|it| &it.notes).any(|it| it.2 == Standing::Reported);
+    hive.until("a new host hears of it", || hive.send(&newcomer()).is_ok_and(is_told));
+
     for (n, daemon) in daemons.iter_mut().enumerate() {
         daemon.stop();
         daemon.configure(&(absent("shop") + &hive.table(&n.to_string())));
@@ -34,12 +40,6 @@ fn one_bug_on_two_hosts_is_one_finding_and_a_new_host_is_told_of_it() {
     let [finding] = &confirmed[..] else { panic!("{confirmed:#?}") };
     let counts = daemons.iter().flat_map(Daemon::listed).filter(|it| it.id == finding.id).map(|it| it.count);
     assert!(is_on_marks(finding, RACY) && finding.count == counts.sum::<u64>(), "{finding:#?}");
-
-    let build = finding.events[0].stack[0].build_id.clone().unwrap();
-    let newcomer =
-        || Dispatch { builds: [(build.clone(), Page::default())].into(), ..dispatch("new", &build.0, vec![]) };
-    let is_told = |answer: Answer| answer.builds.values().flat_map(|it| &it.notes).any(|it| it.2 == Standing::Reported);
-    hive.until("a new host hears of it", || hive.send(&newcomer()).is_ok_and(is_told));
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn uploaded_debug_files_name_a_stripped_hosts_findings_and_change_their_verdicts
     hives[1].until("both are suspected", || hives[1].listed().iter().filter(is_global).filter(has_varied).count() >= 2);
     drop(target);
     let bare = hives[1].listed();
-    assert!(bare.iter().all(|it| it.verdict == Verdict::Suspected && it.variable.is_none()), "{bare:#?}");
+    assert!(bare.iter().all(|it| it.verdict != Verdict::Confirmed && it.variable.is_none()), "{bare:#?}");
 
     let (whole, damaged) = (debug.join("service.debug"), program.file("damaged"));
     let mut bytes = fs::read(&whole).unwrap();

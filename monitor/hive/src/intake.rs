@@ -16,12 +16,10 @@ use serde_json::to_string as json;
 
 use crate::check::{self, MOST_OCCURRENCES};
 use crate::replica::{PACE, Replica};
-use crate::roster::Member;
+use crate::roster::{LONGEST_DELAY, Member};
 use crate::sql::{Connection, NEVER, sql};
 use crate::{Refusal, explainer};
 
-/// No request is under way for this many milliseconds, so an older stamp then means that a host's clock was set back.
-const LONGEST_DELAY: u64 = 300_000;
 /// A host keeps its leases while it misses this many dispatches.
 const MISSED_DISPATCHES: u64 = 2;
 

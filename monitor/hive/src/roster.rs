@@ -14,6 +14,8 @@ use racewatch_store::Build;
 const OUTLIVED: u64 = 15 * 60 * 1000;
 /// A service that nobody speaks of keeps its last hosts, and so its findings, for this long.
 pub const REMEMBERED: u64 = 7 * 24 * 3600 * 1000;
+/// No request is under way for this many milliseconds, so an older stamp then means that a host's clock was set back.
+pub const LONGEST_DELAY: u64 = 300_000;
 const MAX_HOSTS: usize = 100_000;
 /// Each has its series in the metrics.
 const MAX_SERVICES: usize = 2000;
@@ -67,7 +69,8 @@ impl Roster {
     }
 
     pub fn is_behind(&self, host: &str, stamp: u64, seen: u64) -> bool {
-        self.members.get(host).is_none_or(|(known, _)| (known.seen, known.stamp) < (seen, stamp))
+        let is_older = |known: &Member| (known.stamp, known.seen) < (stamp, seen) || known.seen + LONGEST_DELAY < seen;
+        self.members.get(host).is_none_or(|(known, _)| is_older(known))
     }
 
     /// What there would be too many of with this member.

@@ -106,3 +106,41 @@ impl Replica {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::schema;
+    use crate::sql::Database;
+
+    #[test]
+    fn only_what_is_old_and_unused_goes_and_a_newer_format_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let database = Database::new(folder.path().join("hive.db").to_str().unwrap(), None).unwrap();
+        schema::migrate(&database).unwrap();
+        let replica = Replica::new(database, Default::default());
+        replica.renew().unwrap();
+        let (now, run) = (replica.now(), |script: &str| replica.database.with(|it| it.script(script)).unwrap());
+        run(&format!(
+            "INSERT INTO hive_hosts VALUES ('here', 1, 0, {now}, 0, '[]'), ('gone', 1, 0, 0, 0, '[]');
+             INSERT INTO hive_sightings VALUES ('s', 'kept', 'here', 0, 'v', 0, 1, 1),
+                 ('s', 'old', 'gone', 0, 'v', 0, 1, 1);
+             INSERT INTO hive_variants SELECT 's', id, 'v', id, '[]', '', '', 0, 0, 0, 0, '', '' FROM hive_sightings;
+             INSERT INTO hive_debug_files VALUES ('aa', 1, 1, 'kept', 1, {now}), ('bb', 1, 1, 'old', 1, 0);
+             INSERT INTO hive_debug_pieces VALUES ('kept', 0, 0, ''), ('old', 0, 0, ''), ('arriving', 0, {now}, '');
+             WITH n (worth) AS (SELECT 1 UNION SELECT worth + 1 FROM n WHERE worth < {MAX_NOTES} + 5)
+             INSERT INTO hive_lessons SELECT 'aa', worth, 0, 0, 0, worth, 0 FROM n"
+        ));
+        replica.prune().unwrap();
+        let left = |query: &'static str| -> Vec<_> {
+            replica.database.with(|it| sql!(it, query)).unwrap().iter().map(|row| row.text(0).unwrap()).collect()
+        };
+        assert_eq!(left("SELECT host FROM hive_sightings UNION SELECT name FROM hive_hosts"), ["here"]);
+        assert_eq!(left("SELECT id FROM hive_variants"), ["kept"]);
+        assert_eq!(left("SELECT digest FROM hive_debug_pieces ORDER BY digest"), ["arriving", "kept"]);
+        assert_eq!(left("SELECT CAST(min(worth) AS TEXT) FROM hive_lessons"), ["6"]);
+
+        run("INSERT INTO hive_steps VALUES (1000)");
+        assert!(schema::migrate(&replica.database).unwrap_err().to_string().contains("upgrade racewatch"));
+    }
+}
