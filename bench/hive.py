@@ -21,7 +21,7 @@ from .options import Options
 from .processes import background, build_load
 
 HOSTS = 8
-HANDLERS = 512
+HANDLERS = 1024
 BUDGET = "2%"
 
 
@@ -39,11 +39,13 @@ def hunt(options: Options, program: Path, chance: random.Random, has_hive: bool)
             if hive:
                 settings += f"[hive]\nurl = 'http://127.0.0.1:{hive.port}'\ntoken_file = 'host'\nhost = 'h{n}'\n"
             running.enter_context(daemon.start(options, folder / f"h{n}", {"shop": exe}, settings))
-        racy = [chance.randrange(HANDLERS)] * HOSTS if hive else chance.sample(range(HANDLERS), HOSTS)
+        first = chance.randrange(HANDLERS)
+        racy = [first if hive else (first + n * HANDLERS // HOSTS) % HANDLERS for n in range(HOSTS)]
+        patience = options.seconds * (1 if hive else 4)
         began, found = time.monotonic(), dict[int, float]()
         for exe, handler in zip(programs, racy):
             running.enter_context(background([exe, str(handler)]))
-        while len(found) < (1 if hive else HOSTS) and time.monotonic() - began < 4 * options.seconds:
+        while len(found) < (1 if hive else HOSTS) and time.monotonic() - began < patience:
             time.sleep(0.05)
             for n in set(range(HOSTS)) - set(found):
                 variables = re.findall(r'confirmed finding.* variable="(.+)"', (folder / f"h{n}.log").read_text())
@@ -55,7 +57,7 @@ def hunt(options: Options, program: Path, chance: random.Random, has_hive: bool)
 
 
 def search(options: Options) -> None:
-    """A run that finds nothing within four times --seconds counts as endless."""
+    """A fleet that finds nothing within --seconds counts as endless, and so does one host after four times that."""
     program, chance = build_load("handlers", options.scratch), random.Random()
     title = f"One race among {HANDLERS} handlers, at a budget of {BUDGET}"
     tables.heading(title, "hosts", "runs", "median", "all, in s")

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-enum { GROUPS = 16, IN_GROUP = 32, ROUND_NS = 1000000 };
+enum { GROUPS = 32, IN_GROUP = 32, ROUND_NS = 1000000 };
 
 static unsigned char shifts[GROUPS * IN_GROUP]; // for each handler, a bit for each side that runs it
 static pthread_barrier_t end_of_round;
@@ -28,10 +28,13 @@ static struct timespec start;
         EIGHT(HANDLER, g, 16, 17, 18, 19, 20, 21, 22, 23)                                                              \
         EIGHT(HANDLER, g, 24, 25, 26, 27, 28, 29, 30, 31)                                                              \
     }
-#define EACH_GROUP(X) X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12) X(13) X(14) X(15)
+#define FIRST_HALF(X) X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12) X(13) X(14) X(15)
+#define SECOND_HALF(X)                                                                                                 \
+    X(16) X(17) X(18) X(19) X(20) X(21) X(22) X(23) X(24) X(25) X(26) X(27) X(28) X(29) X(30) X(31)
 #define CALL(g) group_##g(side);
 
-EACH_GROUP(GROUP)
+FIRST_HALF(GROUP)
+SECOND_HALF(GROUP)
 
 static void *serve(void *argument) {
     long thread = (long)argument;
@@ -44,7 +47,11 @@ static void *serve(void *argument) {
         struct timespec wake = {start.tv_sec + due / 1000000000, due % 1000000000};
         clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &wake, NULL);
         int side = 1 << ((round + thread) & 1);
-        EACH_GROUP(CALL)
+        if (round & 2) {
+            FIRST_HALF(CALL) SECOND_HALF(CALL)
+        } else {
+            SECOND_HALF(CALL) FIRST_HALF(CALL)
+        }
         pthread_barrier_wait(&end_of_round);
     }
     return NULL;
