@@ -63,7 +63,7 @@ def parser() -> argparse.ArgumentParser:
     add("--threads", type=count, help="default: each program's own")
     add("--seconds", type=count, default=30, help="longest wait for a finding (30)")
     add("--rate-seconds", type=count, default=3, help="length of a run that measures speed or failures (3)")
-    add("--rounds", type=count, default=3, help="wounding: pairs of runs for each program (3)")
+    add("--rounds", type=count, default=3, help="wounding: pairs of runs; expose: seeds (3)")
     add("--tools", nargs="+", choices=TOOLS, default=TOOLS, help="detection: whom to run (all)")
     add("--budgets", nargs="+", type=percent, default=[0.1, 0.25, 0.5, 1, 2], help="in percent (0.1 0.25 0.5 1 2)")
     add("--plot", type=Path, default=CHECKOUT / "docs/recall.svg", help="default: docs/recall.svg")

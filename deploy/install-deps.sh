@@ -6,13 +6,14 @@ cd "$(dirname "$0")/.."
 for_build="build-essential clang libelf-dev zlib1g-dev libsqlite3-dev pkg-config"
 for_test="$for_build golang-go dwz gcc-multilib memcached libmemcached-tools python3 mypy"
 # What these recommend is large, and includes further services.
-lean="chromium python3-jsonschema curl openssl procps systemd prometheus prometheus-alertmanager"
+lean="lld mold musl-tools chromium python3-jsonschema curl openssl procps systemd prometheus prometheus-alertmanager"
 case "${1:-}" in
 build) wanted=$for_build ;;
 test) wanted=$for_test ;;
-bench) wanted="$for_test valgrind" ;;
+bench) wanted="$for_test valgrind pigz" ;;
+kernels) wanted="$for_build qemu-system-x86 busybox-static cpio" ;;
 *)
-    echo "usage: $0 build|test|bench" >&2
+    echo "usage: $0 build|test|bench|kernels" >&2
     exit 2
     ;;
 esac
@@ -55,7 +56,7 @@ install_postgresql() (
 
 # shellcheck disable=SC2086 # a list of words
 install_missing $wanted
-if [ "$1" != build ]; then
+if [ "$1" = test ] || [ "$1" = bench ]; then
     recommends=false
     # shellcheck disable=SC2086
     install_missing $lean

@@ -11,7 +11,7 @@ mod patch;
 mod plan;
 mod runtime;
 
-pub use apply::{Outcome, Policy, State, Status, add, launch, lift, list, preview};
+pub use apply::{Outcome, Policy, State, Status, add, launch, lift, list, preview, uninterrupted};
 pub use error::{Error, Refusal};
 pub use plan::{Guard, Region, concerns_same_variable};
 pub use runtime::Counters;

@@ -24,6 +24,7 @@ use serde::Serialize;
 
 use self::change::{Change, Survey};
 pub use self::launch::launch;
+pub use self::tracer::uninterrupted;
 use crate::plan::{self, Guard};
 use crate::runtime::{self, Counters};
 use crate::{Error, Refusal};

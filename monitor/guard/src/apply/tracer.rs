@@ -164,13 +164,15 @@ impl Tracee {
     }
 
     fn hide_interruption(&mut self) -> Result<(), Error> {
-        let was_cut_short = self.regs.rax as i64 == -i64::from(libc::EINTR)
-            && INTERRUPTED_BY_STOPS.contains(&(self.regs.orig_rax as i64));
-        if was_cut_short && self.stop != Stop::Group {
-            self.set_regs(user_regs_struct { rax: -ERESTARTNOHAND as u64, ..self.regs })?;
-        }
-        Ok(())
+        uninterrupted(&self.regs).filter(|_| self.stop != Stop::Group).map_or(Ok(()), |regs| self.set_regs(regs))
     }
+}
+
+/// For a thread whose system call has failed only because it is traced, the registers with which it makes it again.
+pub fn uninterrupted(regs: &user_regs_struct) -> Option<user_regs_struct> {
+    let was_cut_short =
+        regs.rax as i64 == -i64::from(libc::EINTR) && INTERRUPTED_BY_STOPS.contains(&(regs.orig_rax as i64));
+    was_cut_short.then_some(user_regs_struct { rax: -ERESTARTNOHAND as u64, ..*regs })
 }
 
 pub fn trace_from_start(command: &mut Command) {

@@ -18,7 +18,7 @@ use crate::output::Output;
 use crate::session::{Query, Session, Settings, Signals};
 
 /// The status that ThreadSanitizer exits with too.
-const CONFIRMED: u8 = 66;
+pub const CONFIRMED: u8 = 66;
 
 /// Everything that can be checked before a target is touched.
 struct Job<'a> {

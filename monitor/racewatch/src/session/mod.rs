@@ -2,24 +2,24 @@
 //! commands, and collisions go on through explanation and triage to become findings.
 
 mod breach;
-mod catalogue;
+pub mod catalogue;
 mod collision;
 mod compiler;
 mod disorder;
-mod explain;
+pub mod explain;
 mod explainer;
 mod explore;
 mod focus;
 mod globals;
 mod lessons;
 mod library;
-mod locks;
+pub mod locks;
 mod meter;
 mod near_miss;
 mod patrol;
 mod roles;
 mod signals;
-mod source;
+pub mod source;
 mod summary;
 mod tally;
 mod targets;

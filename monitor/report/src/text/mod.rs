@@ -15,8 +15,9 @@ use racewatch_model::report::{Coverage, Report, Verdict};
 pub use finding::finding;
 pub use summary::summary;
 
+pub use crate::wording::stack::is_own;
 use crate::wording::words;
-pub use crate::wording::words::printable;
+pub use crate::wording::words::{counted, number, printable};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Style {

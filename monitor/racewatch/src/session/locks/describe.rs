@@ -119,7 +119,7 @@ pub struct Tale {
 }
 
 impl Tale {
-    fn tell(self) -> Told {
+    pub fn tell(self) -> Told {
         let mut names = Names::default();
         // An acquisition names its lock better than a wait does, whose stack may begin deep in a library.
         self.deeds.iter().filter(|deed| deed.action == Action::Acquire).for_each(|deed| _ = names.object(&deed.object));

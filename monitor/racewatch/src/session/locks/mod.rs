@@ -16,7 +16,7 @@ use racewatch_model::report::ObjectKind;
 use racewatch_model::{Site, Snapshot};
 use rustc_hash::FxHashSet;
 
-pub use self::describe::{NamedLock, Names};
+pub use self::describe::{Deed, NamedLock, Names, Tale};
 pub use self::sleepers::Sleepers;
 use super::Session;
 
