@@ -99,3 +99,25 @@ fn missing_privileges_and_taken_registers_name_the_remedy() {
     assert_fails(&racewatch(["attach", &program.start_with(&["debugger", "4"]).pid()]), 1, "debug registers");
     assert_fails(&racewatch(["run", "--", "/no/such/command"]), 1, "cannot start /no/such/command");
 }
+
+#[test]
+#[ignore = "needs root"]
+fn another_user_cannot_redirect_the_output() {
+    use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, lchown, symlink};
+    let program = Program::build("pace.c");
+    let [private, link, planted] = ["private", "link", "planted"].map(|name| program.file(name));
+    let scan = |to: &std::path::Path| racewatch([&"scan".into(), &program.path, &"--output".into(), &to.to_owned()]);
+    fs::write(&private, "root's own").unwrap();
+    symlink(&private, &link).unwrap();
+    lchown(&link, Some(60_123), None).unwrap();
+    assert_fails(&scan(&link), 1, "another user's link");
+    assert_eq!(fs::read_to_string(&private).unwrap(), "root's own");
+    chown(&private, Some(60_123), None).unwrap();
+    assert!(scan(&link).status.success());
+
+    fs::write(&planted, "").unwrap();
+    chown(&planted, Some(60_123), None).unwrap();
+    fs::set_permissions(&planted, fs::Permissions::from_mode(0o4777)).unwrap();
+    assert!(scan(&planted).status.success());
+    assert_eq!(fs::metadata(&planted).unwrap().mode() & 0o7777, 0o644);
+}

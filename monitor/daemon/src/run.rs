@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::net::TcpListener;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -130,6 +130,11 @@ fn claim(state_dir: &Path) -> Result<File> {
     let folder = made.and_then(|()| File::open(state_dir));
     let name = state_dir.display();
     let folder = folder.with_context(|| format!("cannot use {name}; make the folder, or change `state_dir`"))?;
+    let is_open = folder.metadata()?.mode() & 0o002 != 0;
+    ensure!(
+        !is_open,
+        "any user could plant findings or the kill switch in {name}; `chmod o-w` it, or change `state_dir`"
+    );
     if let Err(fs::TryLockError::WouldBlock) = folder.try_lock() {
         bail!("another daemon is using {name}; stop it, or change `state_dir`");
     }

@@ -14,6 +14,8 @@ pub const MOST_OCCURRENCES: u64 = 1 << 38;
 const GREATEST_AMOUNT: f64 = 1e15;
 const MAX_BLIND_SENTENCES: usize = 16;
 const MAX_BUILDS_OF_A_FINDING: usize = 256;
+/// A file name and a build ID.
+const BUILD_BYTES: usize = 512;
 
 fn require(holds: bool, what: impl std::fmt::Display) -> Result<(), Refusal> {
     holds.then_some(()).ok_or_else(|| Refusal::bad(format!("The report is refused: {what}.")))
@@ -66,6 +68,8 @@ fn tally(Tally { key, summary, evidence }: &Tally) -> Result<(), Refusal> {
         "a finding's times are wrong",
     )?;
     at_most(summary.builds.len(), MAX_BUILDS_OF_A_FINDING, "builds in a finding")?;
+    let build_bytes = summary.builds.iter().map(|build| build.module.len() + build.id.len()).sum();
+    at_most(build_bytes, MAX_BUILDS_OF_A_FINDING * BUILD_BYTES, "bytes of builds in a finding")?;
     let Some(finding) = evidence else { return Ok(()) };
     require(finding.id == key.id, "a finding has another's evidence")?;
     at_most(serde_json::to_vec(finding).map_or(0, |it| it.len()), wire::MAX_FINDING_BYTES, "bytes in a finding")

@@ -3,12 +3,13 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
-use procfs::process::StatFlags;
+use procfs::FromRead;
+use procfs::process::{StatFlags, Status};
 use racewatch_model::{Addr, Mapping, Pid, Tid};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
@@ -71,6 +72,11 @@ impl Process {
         Ok(rustix::fs::open(self.path("root"), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?)
     }
 
+    /// The one whose permissions it has.
+    pub fn user(&self) -> io::Result<u32> {
+        Ok(Status::from_file(self.path("status")).map_err(io::Error::other)?.euid)
+    }
+
     pub fn executable(&self) -> io::Result<PathBuf> {
         fs::read_link(self.path("exe"))
     }
@@ -85,16 +91,21 @@ impl Process {
         let locate = OFlags::PATH | OFlags::CLOEXEC;
         // Following `map_files` takes CAP_CHECKPOINT_RESTORE. Without it the path serves, while it names the same file.
         let found = rustix::fs::open(link, locate, Mode::empty()).or_else(|_| {
-            let file = rustix::fs::openat2(self.root()?, &mapping.path, locate, Mode::empty(), ResolveFlags::IN_ROOT)?;
+            let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
+            let file = rustix::fs::openat2(self.root()?, &mapping.path, locate, Mode::empty(), resolve)?;
             if rustix::fs::fstat(&file)?.st_ino == mapping.inode {
                 Ok(file)
             } else {
                 Err(io::Error::other("it has been replaced"))
             }
         })?;
-        // Merely opening a device can have effects.
+        // Merely opening a device can have effects, and opening a file would wait for whoever holds a lease on it.
         let reopen = format!("/proc/self/fd/{}", found.as_raw_fd());
-        if fs::metadata(&reopen)?.is_file() { File::open(reopen) } else { Err(io::Error::other("not a regular file")) }
+        if fs::metadata(&reopen)?.is_file() {
+            File::options().read(true).custom_flags(libc::O_NONBLOCK).open(reopen)
+        } else {
+            Err(io::Error::other("not a regular file"))
+        }
     }
 
     /// Fills `buffer` from the process's memory. False if any of it is unmapped.

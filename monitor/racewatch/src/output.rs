@@ -1,7 +1,8 @@
 //! Where a report goes. It is opened before any work is done, so that a bad path costs nothing.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File, Metadata, OpenOptions, Permissions};
 use std::io::{self, IsTerminal, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anstream::{AutoStream, ColorChoice};
@@ -25,13 +26,22 @@ fn beside(path: &Path) -> io::Result<tempfile::NamedTempFile> {
     tempfile::Builder::new().prefix(".racewatch").make_in(folder, |path| File::create_new(path))
 }
 
+/// Another user's link may lead only to that user's own file, or it could aim root's report at any.
+fn in_place(path: &Path, owner: u32) -> io::Result<File> {
+    let is_trusted = [0, rustix::process::geteuid().as_raw()].contains(&owner);
+    let file = OpenOptions::new().write(true).create(is_trusted).truncate(false).open(path)?;
+    if is_trusted || file.metadata()?.uid() == owner {
+        Ok(file)
+    } else {
+        Err(io::Error::other("it is another user's link to a file that is not theirs"))
+    }
+}
+
 impl Output {
     pub fn open(path: Option<&Path>, default: Self) -> Result<Self> {
         let Some(path) = path else { return Ok(default) };
         let opened = match fs::symlink_metadata(path) {
-            Ok(metadata) if !metadata.is_file() => {
-                OpenOptions::new().write(true).create(true).truncate(false).open(path).map(Self::InPlace)
-            }
+            Ok(metadata) if !metadata.is_file() => in_place(path, metadata.uid()).map(Self::InPlace),
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
             _ if path.as_os_str().as_encoded_bytes().ends_with(b"/") => Err(io::ErrorKind::IsADirectory.into()),
             _ => beside(path).map(|_| Self::Replacing(path.to_owned())),
@@ -93,8 +103,9 @@ impl Output {
             }
             Self::Replacing(path) => {
                 let mut file = beside(path)?;
-                if let Ok(old) = fs::metadata(&path) {
-                    file.as_file().set_permissions(old.permissions())?;
+                if let Some(old) = fs::symlink_metadata(&path).ok().filter(Metadata::is_file) {
+                    let kept = if old.uid() == file.as_file().metadata()?.uid() { 0o777 } else { 0o644 };
+                    file.as_file().set_permissions(Permissions::from_mode(old.mode() & kept))?;
                 }
                 file.write_all(bytes)?;
                 file.persist(path).map(drop).map_err(io::Error::from)

@@ -1,10 +1,10 @@
 //! The report as JSON.
 
 use racewatch_model::report::{Report, SCHEMA};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use crate::text::printable;
 use crate::without_bom;
+use crate::wording::words::{is_unprintable, printable};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -28,9 +28,15 @@ impl From<serde_json::Error> for Error {
     }
 }
 
-/// Indented, and ending in a newline.
-pub fn write(report: &Report) -> String {
-    serde_json::to_string_pretty(report).expect("a report has no map keys, so it always serialises") + "\n"
+/// Indented, ending in a newline, and safe to print: JSON itself escapes only the first 32 controls.
+pub fn write(value: &impl Serialize) -> String {
+    let json = serde_json::to_string_pretty(value).expect("every map that racewatch prints has text for keys") + "\n";
+    let (mut safe, mut rest) = (String::with_capacity(json.len()), &json[..]);
+    while let Some((at, character)) = rest.char_indices().find(|&(_, it)| it > '~' && is_unprintable(it)) {
+        safe.extend([&rest[..at], &format!("\\u{:04x}", character as u32)]);
+        rest = &rest[at + character.len_utf8()..];
+    }
+    safe + rest
 }
 
 pub fn read(text: &str) -> Result<Report, Error> {

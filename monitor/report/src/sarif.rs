@@ -45,7 +45,7 @@ pub fn render_under(report: &Report, root: &Path) -> String {
     });
     log["runs"][0]["results"] = findings.map(|finding| sources.result(finding)).collect();
     drop_nulls(&mut log);
-    format!("{log:#}\n")
+    crate::json::write(&log)
 }
 
 fn rule((kind, weakness, meaning): (Kind, u32, &str)) -> Value {

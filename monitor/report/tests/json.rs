@@ -76,3 +76,11 @@ proptest! {
         prop_assert_eq!(json::read(&json::write(&report)), Ok(report));
     }
 }
+
+#[test]
+fn what_could_drive_a_terminal_is_escaped_and_reads_back() {
+    let name = "é\u{9b}2J\u{202e}\u{7f}\u{1b}";
+    let text = json::write(&name);
+    assert_eq!(text, "\"é\\u009b2J\\u202e\\u007f\\u001b\"\n");
+    assert_eq!(serde_json::from_str::<String>(&text).unwrap(), name);
+}

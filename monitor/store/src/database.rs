@@ -166,6 +166,7 @@ fn write_sighting(connection: &Connection, key: &Key, sighting: &Sighting) -> Re
 }
 
 /// What can be learned again goes first, oldest first. Then findings go, the least grave and the longest unseen first.
+/// A service that has over half of all loses its own, so that a flood from one pushes out no other's.
 fn evict(connection: &Connection, max_bytes: u64) -> Result<Vec<Key>, Error> {
     let number = |query| connection.query_row(query, [], |row| row.get(0)).map(i64::unsigned_abs);
     let used = "SELECT (page_count - freelist_count) * page_size
@@ -177,11 +178,15 @@ fn evict(connection: &Connection, max_bytes: u64) -> Result<Vec<Key>, Error> {
     for deletion in expendable {
         while number(used)? > max_bytes && connection.execute(deletion, [])? > 0 {}
     }
-    let least = "DELETE FROM findings WHERE rowid = (SELECT rowid FROM findings ORDER BY gravity, last_seen LIMIT 1)
+    let least = "DELETE FROM findings WHERE rowid = (
+                     SELECT rowid FROM findings
+                     WHERE service = coalesce((SELECT service FROM findings GROUP BY 1 HAVING 2 * count(*) > ?1), service)
+                     ORDER BY gravity, last_seen LIMIT 1)
                  RETURNING service, id";
     let (mut left, mut evicted) = (number("SELECT count(*) FROM findings")?, Vec::new());
     while left > MAX_FINDINGS.into() || left > 0 && number(used)? > max_bytes {
-        evicted.push(connection.query_row(least, [], |row| Ok(Key { service: row.get(0)?, id: row.get(1)? }))?);
+        evicted
+            .push(connection.query_row(least, [left as i64], |row| Ok(Key { service: row.get(0)?, id: row.get(1)? }))?);
         left -= 1;
     }
     Ok(evicted)

@@ -23,7 +23,9 @@ const MAX_CHECKSUMMED_BYTES: u64 = 4 << 30;
 pub struct DebugSearch {
     /// The target's root, such as `/proc/PID/root`. Paths that come from the target are resolved inside it.
     pub root: PathBuf,
-    /// The user's own folders on the host, flat or with a `.build-id` tree.
+    /// The target's user, unless that is root. Only files that this user could read are taken from `root`.
+    pub user: Option<u32>,
+    /// The operator's own folders on the host, flat or with a `.build-id` tree.
     pub debug_dirs: Vec<PathBuf>,
     /// Server URLs. With none, the network is never used.
     pub debuginfod: Vec<String>,
@@ -31,8 +33,8 @@ pub struct DebugSearch {
     pub debuginfod_timeout: Duration,
     /// By default the folder that other debuginfod clients use. With none, downloads are not kept.
     pub debuginfod_cache: Option<PathBuf>,
-    /// The metadata of the very file that was mapped. Its owner's source files may be shown, if they are no newer.
-    /// Without it, only world-readable ones are, if they are no newer than the file now at the module's path.
+    /// The metadata of the very file that was mapped. Source files are shown only if they are no newer, and with no
+    /// `user` its owner stands for one. Without it, they must be world-readable, and no newer than the module's path.
     pub binary: Option<Metadata>,
     /// In bytes: the most that the module's debug info may take, decompressed and indexed.
     pub memory_cap: u64,
@@ -42,6 +44,7 @@ impl Default for DebugSearch {
     fn default() -> Self {
         Self {
             root: PathBuf::from("/"),
+            user: None,
             debug_dirs: Vec::new(),
             debuginfod: Vec::new(),
             debuginfod_timeout: Duration::from_secs(10),
@@ -173,7 +176,10 @@ impl Locator {
 
     fn open(&self, place: &Place) -> Option<File> {
         match place {
-            Place::Target(path) => root::open(&self.search.root, path),
+            Place::Target(path) => match self.search.user {
+                Some(user) => root::open_for(Some(user), &self.search.root, &root::follow(&self.search.root, path)?),
+                None => root::open(&self.search.root, path),
+            },
             Place::Host(path) => root::open(Path::new("/"), &std::path::absolute(path).ok()?),
         }
     }

@@ -1,13 +1,16 @@
 //! Opens files by paths that a target chose, without leaving its root, blocking, or waking a device.
 
+use std::ffi::OsStr;
 use std::fs::{File, Metadata};
 use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 
 const MAX_FOLDERS: usize = 256;
+const MAX_LINKS: usize = 8;
 
 /// A handle that names a file but cannot read it, so that taking it has no effect on the file.
 fn handle(root: impl AsFd, path: &Path, flags: OFlags) -> Option<File> {
@@ -33,7 +36,19 @@ pub(crate) fn open(root: &Path, path: &Path) -> Option<File> {
     readable(&handle(folder(rustix::fs::CWD, root)?, path, OFlags::empty())?)
 }
 
-/// The same, but only a file that `user` owns or that anyone could reach and read. It may not be a link itself.
+/// Where `path` leads if it is a link, as those in a `.build-id` tree are.
+pub(crate) fn follow(root: &Path, path: &Path) -> Option<PathBuf> {
+    let (root, mut path) = (folder(rustix::fs::CWD, root)?, path.to_owned());
+    for _ in 0..MAX_LINKS {
+        match rustix::fs::readlinkat(handle(&root, &path, OFlags::NOFOLLOW)?, "", Vec::new()) {
+            Ok(target) => path = path.parent()?.join(OsStr::from_bytes(target.as_bytes())),
+            Err(_) => return Some(path),
+        }
+    }
+    None
+}
+
+/// As [`open`], but only a file that `user` owns or that anyone could reach and read. It may not be a link.
 pub(crate) fn open_for(user: Option<u32>, root: &Path, path: &Path) -> Option<File> {
     let root = folder(rustix::fs::CWD, root)?;
     let mut parent = handle(&root, path.parent()?, OFlags::DIRECTORY)?;

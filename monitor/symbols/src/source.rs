@@ -33,7 +33,7 @@ fn read(search: &DebugSearch, binary: &Path, path: &Path, line: u32) -> Option<S
     if !EXTENSIONS.contains(&extension.as_str()) {
         return None;
     }
-    let file = root::open_for(search.binary.as_ref().map(MetadataExt::uid), &search.root, path)?;
+    let file = root::open_for(search.user.or(search.binary.as_ref().map(MetadataExt::uid)), &search.root, path)?;
     let built = search.binary.clone().or_else(|| root::open(&search.root, binary)?.metadata().ok())?.modified().ok()?;
     let facts = file.metadata().ok()?;
     if facts.modified().ok()? > built {

@@ -10,6 +10,7 @@ use racewatch_code::scan::{self, Place};
 use racewatch_lookahead::Module;
 use racewatch_model::report::{Action, Frame, SCHEMA};
 use racewatch_model::{BuildId, ModuleId};
+use racewatch_report::json;
 use racewatch_report::text::printable;
 use racewatch_symbols::{Access, DebugSearch, Symbols, Variable};
 use serde::Serialize;
@@ -78,7 +79,7 @@ pub fn scan(options: &ScanOptions) -> Result<ExitCode> {
         Listing { schema: SCHEMA, binary: name, build_id: module.image.build_id().cloned(), total, candidates };
     output.write(&match options.format {
         ListFormat::Text => text(&listing)?,
-        ListFormat::Json => serde_json::to_string_pretty(&listing)? + "\n",
+        ListFormat::Json => json::write(&listing),
     })?;
     Ok(ExitCode::SUCCESS)
 }

@@ -1,7 +1,8 @@
 //! The ELF files that the targets have mapped. Each is opened once, however many processes map it.
 
+use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
 use racewatch_code::Image;
@@ -15,7 +16,7 @@ pub struct Entry {
     pub module: Arc<Module>,
     pub symbols: Symbols,
     /// The root directory in which `symbols` looks for files. It stays open after the process has gone.
-    _root: Arc<OwnedFd>,
+    pub root: Arc<File>,
 }
 
 /// An address in a module, with all that it takes to explain it after the process has gone.
@@ -63,7 +64,7 @@ impl Catalogue {
 
     /// Reads the process's memory map, and opens what is new in it.
     pub fn space_of(&mut self, process: &Process) -> io::Result<Space> {
-        let (mappings, root) = (process.mappings()?, Arc::new(process.root()?));
+        let (mappings, root) = (process.mappings()?, Arc::new(process.root()?.into()));
         let is_elf =
             |mapping: &&Mapping| mapping.executable && (mapping.inode != 0 || mapping.path.as_os_str() == "[vdso]");
         let loaded = mappings.iter().filter(is_elf).filter_map(|mapping| {
@@ -76,7 +77,7 @@ impl Catalogue {
         Ok(Space::new(process.pid, mappings, loaded))
     }
 
-    fn module(&mut self, process: &Process, mapping: &Mapping, root: &Arc<OwnedFd>) -> Option<ModuleId> {
+    fn module(&mut self, process: &Process, mapping: &Mapping, root: &Arc<File>) -> Option<ModuleId> {
         if let Some(&known) = self.files.get(&(mapping.device, mapping.inode)) {
             return known;
         }
@@ -96,7 +97,7 @@ impl Catalogue {
         id
     }
 
-    fn open(&self, process: &Process, mapping: &Mapping, root: &Arc<OwnedFd>) -> anyhow::Result<Entry> {
+    fn open(&self, process: &Process, mapping: &Mapping, root: &Arc<File>) -> anyhow::Result<Entry> {
         let (image, binary) = if mapping.inode == 0 {
             let mut vdso = vec![0; (mapping.range.end.0 - mapping.range.start.0) as usize];
             process.read(mapping.range.start, &mut vdso);
@@ -108,8 +109,13 @@ impl Catalogue {
         };
         let module = Arc::new(Module::new(ModuleId(self.entries.len() as u32), image, mapping.path.clone()));
         module.prepare();
-        let search =
-            DebugSearch { root: format!("/proc/self/fd/{}", root.as_raw_fd()).into(), binary, ..self.debug.clone() };
-        Ok(Entry { symbols: Symbols::new(module.image.clone(), &module.path, search), module, _root: root.clone() })
+        let user = Some(process.user()?).filter(|&user| user != 0);
+        let search = DebugSearch {
+            root: format!("/proc/self/fd/{}", root.as_raw_fd()).into(),
+            user,
+            binary,
+            ..self.debug.clone()
+        };
+        Ok(Entry { symbols: Symbols::new(module.image.clone(), &module.path, search), module, root: root.clone() })
     }
 }

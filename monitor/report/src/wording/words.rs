@@ -5,15 +5,20 @@ use std::time::{Duration, UNIX_EPOCH};
 /// The end of the year 9999, after which RFC 3339 has no dates.
 const LAST_SECOND: u64 = 253_402_300_799;
 
-/// Escapes whatever could drive a terminal, forge a line, or hide or reorder the text around it.
+/// Whether it could drive a terminal, forge a line, or hide or reorder the text around it.
+pub fn is_unprintable(character: char) -> bool {
+    character.is_control()
+        || matches!(
+            character,
+            '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}'
+        )
+}
+
+/// Escapes what is unprintable.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
-        let invisible = matches!(
-            character,
-            '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}'
-        );
-        if invisible || character.is_control() {
+        if is_unprintable(character) {
             shown.extend(character.escape_default());
         } else {
             shown.push(character);

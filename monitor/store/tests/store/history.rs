@@ -131,6 +131,7 @@ fn the_size_is_bounded_and_the_gravest_findings_stay() {
     let folder = tempfile::tempdir().unwrap();
     let mut archive = Archive::open(folder.path().into(), 256 << 10, 0);
     archive.record("shop", sighting("oldest", Confirmed, "v1", 0));
+    archive.record("bank", sighting("bystander", Benign, "v1", 0));
     for time in 1..=600 {
         let mut sighting = sighting(&time.to_string(), Benign, "v1", time);
         sighting.finding.reason = "x".repeat(3000);
@@ -141,6 +142,7 @@ fn the_size_is_bounded_and_the_gravest_findings_stay() {
     }
     let findings = stored(folder.path(), true);
     assert_eq!(ids(&findings[..3]), ["oldest", "600", "599"]);
+    assert!(ids(&findings).contains(&"bystander"), "one service has pushed out another's finding");
     assert_eq!(archive.index().summaries.len(), findings.len());
     assert!(folder.path().join(FILE_NAME).metadata().unwrap().len() < 400 << 10);
 }

@@ -43,6 +43,18 @@ fn a_debug_link_is_checked_by_build_id_or_by_checksum() {
 }
 
 #[test]
+fn a_debug_file_must_be_within_the_reach_of_the_targets_user() {
+    let fixture = stripped();
+    file_in_tree(&fixture, "../../../../../vault/kept", "root/usr/lib/debug");
+    fixture.run("mkdir root/vault; mv kept root/vault");
+    for (folder, file, is_read) in [(755, 644, true), (755, 600, false), (700, 644, false)] {
+        fixture.run(&format!("chmod {folder} root/vault; chmod {file} root/vault/kept"));
+        let search = DebugSearch { root: fixture.path("root"), user: Some(60_123), ..DebugSearch::default() };
+        assert_eq!(Symbols::new(fixture.image(), Path::new("/bin/program"), search).has_debug_info(), is_read);
+    }
+}
+
+#[test]
 fn links_resolve_inside_the_root() {
     let fixture = stripped();
     file_in_tree(&fixture, fixture.path("kept").to_str().unwrap(), "root/usr/lib/debug");

@@ -30,6 +30,10 @@ fn only_fresh_public_source_inside_the_root_is_shown() {
         assert_eq!(stranger.source_line(private, 1), None, "{private}");
         assert_eq!(owner.source_line(private, 1).as_deref(), Some("text"), "{private}");
     }
+    let binary = Some(fs::metadata(fixture.path("program")).unwrap());
+    let search = DebugSearch { root: fixture.path("root"), user: Some(60_123), binary, ..DebugSearch::default() };
+    let run_by_another = Symbols::new(fixture.image(), Path::new("/program"), search);
+    assert_eq!(["/open.c", "/secret.c"].map(|it| run_by_another.source_line(it, 1).is_some()), [true, false]);
     let outside = fixture.path("server.c");
     for never in ["/notes.txt", "/link.c", "/pipe.c", "/newer.c", "/../server.c", outside.to_str().unwrap(), ""] {
         assert_eq!(owner.source_line(never, 1), None, "{never}");

@@ -109,7 +109,7 @@ pub fn expose(options: &ExposeOptions) -> Result<ExitCode> {
     let style = output.style(options.report.benign);
     output.write(&match options.report.format {
         Format::Text => text::account(&account, style),
-        Format::Json => serde_json::to_string_pretty(&account)? + "\n",
+        Format::Json => json::write(&account),
         Format::Sarif | Format::Html => output.render(&account.report, &options.report),
     })?;
     if options.report.output.is_some() {

@@ -30,7 +30,7 @@ pub fn guard(command: &GuardCommand) -> Result<ExitCode> {
         GuardCommand::List { pid, format } => {
             let statuses = guard::list(&Process::open(*pid)?)?;
             let text = match format {
-                ListFormat::Json => serde_json::to_string_pretty(&statuses)? + "\n",
+                ListFormat::Json => json::write(&statuses),
                 ListFormat::Text if statuses.is_empty() => format!("Process {pid} has no guards.\n"),
                 ListFormat::Text => statuses.iter().map(text::status).collect::<Vec<_>>().join("\n"),
             };
