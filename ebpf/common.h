@@ -18,22 +18,25 @@ struct {
     __uint(max_entries, 1 << 20);
 } records SEC(".maps");
 
-// How deep racewatch's PID namespace is nested. All ids are given as that namespace numbers them.
+// racewatch's PID namespace, and how deep it is nested. All ids are given as that namespace numbers them.
+__u64 pid_namespace;
 __u64 namespace_level;
 __u64 lost_records;
 
-static __always_inline __u32 id_at_level(struct task_struct *task, __u64 level) {
+// A task's id in one of the namespaces that it is in, and that namespace. None deeper than its own.
+static __always_inline struct upid *number_at(struct task_struct *task, __u64 level) {
     struct pid *pid = BPF_CORE_READ(task, thread_pid);
-    int id = 0;
-    if (BPF_CORE_READ(pid, level) >= level) {
-        void *number = (void *)pid + bpf_core_field_offset(struct pid, numbers) + level * bpf_core_type_size(struct upid);
-        bpf_probe_read_kernel(&id, sizeof id, number);
-    }
-    return id;
+    if (BPF_CORE_READ(pid, level) < level)
+        return 0;
+    return (void *)pid + bpf_core_field_offset(struct pid, numbers) + level * bpf_core_type_size(struct upid);
 }
 
+// 0 for a task outside our namespace. One in another container may have a target's id there.
 static __always_inline __u32 id_of(struct task_struct *task) {
-    return id_at_level(task, namespace_level);
+    if (!namespace_level)
+        return task->pid;
+    struct upid *number = number_at(task, namespace_level);
+    return number && (__u64)BPF_CORE_READ(number, ns) == pid_namespace ? BPF_CORE_READ(number, nr) : 0;
 }
 
 static __always_inline __u32 process_of(struct task_struct *task) {

@@ -15,8 +15,15 @@ struct pt_regs {
     unsigned long r15, r14, r13, r12, bp, bx, r11, r10, r9, r8, ax, cx, dx, si, di, orig_ax, ip, flags, sp;
 };
 
+struct list_head {
+    struct list_head *next;
+};
+
+struct pid_namespace;
+
 struct upid {
     int nr;
+    struct pid_namespace *ns;
 };
 
 struct pid {
@@ -30,6 +37,7 @@ typedef struct {
 
 struct signal_struct {
     atomic_t live;
+    struct list_head thread_head;
     unsigned long nvcsw, nivcsw;
 };
 
@@ -47,11 +55,12 @@ struct thread_struct {
 
 struct task_struct {
     unsigned int __state;
-    int tgid;
+    int pid, tgid;
     struct sched_entity se;
     struct mm_struct *mm;
     struct task_struct *group_leader;
     struct pid *thread_pid;
+    struct list_head thread_node;
     struct signal_struct *signal;
     unsigned long nvcsw, nivcsw;
     __u64 self_exec_id;

@@ -136,6 +136,7 @@ struct thread {
     __u64 exec_id;
     __u64 layout; // changes when code is mapped or unmapped
     __u64 call;   // the system call that it sleeps in, or NO_CALL
+    __u64 is_youngest;
     __u32 tid;
     __u32 own_tid; // as its own PID namespace numbers it, and as locks name their owner
     __u8 name[16];

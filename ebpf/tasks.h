@@ -56,7 +56,12 @@ int list_threads(struct bpf_iter__task *context) {
     struct task_struct *task = context->task;
     if (!task)
         return 0;
-    namespace_level = bpf_get_current_task_btf()->thread_pid->level;
+    if (!pid_namespace) {
+        struct task_struct *reader = bpf_get_current_task_btf();
+        namespace_level = reader->thread_pid->level;
+        struct upid *number = number_at(reader, namespace_level);
+        pid_namespace = (__u64)BPF_CORE_READ(number, ns);
+    }
     struct mm_struct *mm = task->mm;
     if (!mm)
         return 0;
@@ -69,7 +74,12 @@ int list_threads(struct bpf_iter__task *context) {
         .call = task->__state & TASK_INTERRUPTIBLE ? ((struct pt_regs *)bpf_task_pt_regs(task))->orig_ax : NO_CALL,
         .tid = id_of(task),
     };
-    thread.own_tid = namespace_level == task->thread_pid->level ? thread.tid : id_at_level(task, task->thread_pid->level);
+    thread.own_tid = thread.tid;
+    if (namespace_level != task->thread_pid->level) {
+        struct upid *own = number_at(task, task->thread_pid->level);
+        thread.own_tid = BPF_CORE_READ(own, nr);
+    }
+    thread.is_youngest = task->thread_node.next == &task->signal->thread_head;
     __builtin_memcpy(thread.name, task->comm, sizeof thread.name);
     __u64 *spawned = bpf_map_lookup_elem(&spawners, &thread.tid);
     thread.spawned = spawned ? *spawned : 0;

@@ -88,6 +88,19 @@ fn either_side_may_be_in_a_pid_namespace() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_process_with_the_targets_id_in_another_namespace_is_a_stranger() {
+    let program = Program::build("sessions.c");
+    // Process 2 of a namespace beside racewatch's starts children without end.
+    let forker = "echo ready; while sleep 0.01; do :; done";
+    let _stranger = Target::start(unshare().args(["sh", "-c", r#"sh -c "$0" & wait"#, forker]));
+    let script = r#""$0" 300 >/dev/null & exec "$1" attach 2 --duration 1s --format json"#;
+    let output = unshare().args(["sh", "-c", script]).arg(&program.path).arg(RACEWATCH).output().unwrap();
+    let racewatch_model::report::Report { coverage, targets, .. } = parse(&stdout(&output));
+    assert!(targets.len() == 1 && !coverage.blind.concat().contains("Child processes"), "{:?}", coverage.blind);
+}
+
+#[test]
+#[ignore = "needs root"]
 fn in_nested_namespaces_a_path_means_the_targets_file() {
     let (inner, outer) = (Program::build("sessions.c"), Program::build("pace.c"));
     let debug = inner.strip().join("service.debug");

@@ -56,6 +56,19 @@ fn deadlocks_are_confirmed_as_they_form_over_every_kind_of_lock() {
 
 #[test]
 #[ignore = "needs root"]
+fn joins_and_robust_mutexes_are_known_by_the_c_librarys_inner_names_too() {
+    for (name, flags, threads) in [
+        ("deadlock_join_under_lock.cpp", &["-static"][..], 2),
+        ("deadlock_mutex_types.c", &["-DROBUST"], 3),
+        ("deadlock_mutex_types.c", &["-DROBUST", "-static"], 3),
+    ] {
+        let finding = Program::build_with(name, flags).start().first_confirmed();
+        assert_eq!((finding.kind, waits(&finding)), (Kind::Deadlock, threads), "{name} {flags:?}: {finding:#?}");
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_wait_on_a_condition_under_another_lock_is_suspected() {
     let program = Program::build("deadlock_nested_monitor.c");
     let finding = watch_for(&program.start().pid(), &[], |it| it.kind == Kind::Deadlock);

@@ -10,6 +10,9 @@ static void init_mutex(pthread_mutex_t *mutex, int type, int protocol) {
     pthread_mutexattr_init(&attributes);
     pthread_mutexattr_settype(&attributes, type);
     pthread_mutexattr_setprotocol(&attributes, protocol);
+#ifdef ROBUST
+    pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
+#endif
     pthread_mutex_init(mutex, &attributes);
 }
 

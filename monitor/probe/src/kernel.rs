@@ -63,6 +63,8 @@ pub struct ThreadState {
     pub call: Option<u64>,
     /// Its id in its own PID namespace, which is the one that locks record.
     pub own_tid: u32,
+    /// A listing that lacks this thread is cut short: the kernel ends one when the thread that it stands on exits.
+    pub is_youngest: bool,
     name: [u8; 16],
 }
 
@@ -95,6 +97,7 @@ impl Threads {
             past_switches: raw.past_switches,
             call: Some(raw.call).filter(|&call| call != u64::MAX),
             own_tid: raw.own_tid,
+            is_youngest: raw.is_youngest != 0,
             name: raw.name,
         };
         let mut bytes = [0; size_of::<types::thread>()];

@@ -71,6 +71,8 @@ impl Source {
         attributes.__bindgen_anon_3.config1 = self.config[1];
         attributes.__bindgen_anon_4.config2 = self.config[2];
         attributes.__bindgen_anon_1.sample_period = self.period;
+        // Without this the kernel gathers PEBS records in bulk, and writes them out past the BPF program.
+        attributes.__bindgen_anon_2.wakeup_events = 1;
         attributes.sample_type = (bindings::PERF_SAMPLE_IP | bindings::PERF_SAMPLE_ADDR).into();
         attributes.set_precise_ip(self.precise.into());
         attributes.set_exclude_kernel(self.user_only.into());

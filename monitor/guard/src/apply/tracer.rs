@@ -130,9 +130,11 @@ impl Tracee {
 
     /// Undoes the entry into a system call, so that the thread makes it afresh when it goes on.
     pub fn put_off_syscall(&mut self) -> Result<(), Error> {
-        let (rip, rax) = (self.regs.rip.wrapping_sub(2), self.regs.orig_rax);
-        self.set_regs(user_regs_struct { rip, rax, orig_rax: !0, ..self.regs })?;
-        self.run_to_syscall(0, None)
+        // A seccomp filter sees what is called instead. One that lets a loader work allows `close`.
+        let entry = self.regs;
+        self.set_regs(user_regs_struct { orig_rax: libc::SYS_close as u64, rdi: !0, ..entry })?;
+        self.run_to_syscall(0, None)?;
+        self.set_regs(user_regs_struct { rip: entry.rip.wrapping_sub(2), rax: entry.orig_rax, orig_rax: !0, ..entry })
     }
 
     /// Takes over a command that was started by [`trace_from_start`], at its first instruction.

@@ -35,8 +35,9 @@ pub enum Blocked {
     },
     /// A thread that parking_lot has parked, for a lock or for something else.
     Parked,
+    /// The futex lies in the descriptor of the other thread. Its value is that thread's id only in some versions.
     Join {
-        thread: u32,
+        futex: Addr,
     },
     Condition,
     /// A semaphore, a barrier, a channel.
@@ -99,9 +100,7 @@ impl Blocked {
             _ if is(&["pthread_rwlock_wrlock"]) => {
                 Self::RwLock { lock: offset(address, if expected == 2 { -8 } else { -12 }), writes: true }
             }
-            _ if is(&["pthread_join", "thrd_join"]) || is_unnamed && !futex.is_private => {
-                Self::Join { thread: expected }
-            }
+            _ if is(&["pthread_join", "thrd_join"]) || is_unnamed && !futex.is_private => Self::Join { futex: address },
             _ if is(&["pthread_cond_wait", "cnd_wait"]) => Self::Condition,
             _ if !is_own => Self::Other,
             _ if is_rust_rwlock(word(view, offset(address, -4)), WRITERS_WAITING) => {
@@ -135,10 +134,12 @@ fn is_mutex(view: View, lock: Addr) -> bool {
 /// The callers of the system call still have the mutex in a register.
 fn refused_mutex(view: View, snapshot: &Snapshot) -> Option<Addr> {
     const INHERITS_PRIORITY: u32 = 32;
+    /// Recursive or error-checking, robust, and shared between processes.
+    const TYPE_AND_FLAGS: u32 = 0x93;
     let frames = stack::frames(view, snapshot).take(LIBRARY_FRAMES);
     let mut pointers = frames.flat_map(|(_, _, registers)| Reg::PRESERVED.map(|reg| Addr(registers[reg])));
     pointers.find(|&lock| {
-        word(view, offset(lock, 16)).is_some_and(|kind| kind & !0x83 == INHERITS_PRIORITY)
+        word(view, offset(lock, 16)).is_some_and(|kind| kind & !TYPE_AND_FLAGS == INHERITS_PRIORITY)
             && Owner(lock).read(view).is_some_and(|owner| Some(owner) == Owner(offset(lock, 8)).read(view))
     })
 }
@@ -167,6 +168,11 @@ fn blocking_function<'a>(view: View<'a>, snapshot: &Snapshot) -> Option<&'a str>
     blocking
 }
 
+/// The name that programs call it by. Some functions of glibc jump to another, which then stands in their frame.
 fn bare(name: &str) -> &str {
-    name.trim_start_matches('_').trim_start_matches("GI_").trim_start_matches('_')
+    match name.trim_start_matches('_').trim_start_matches("GI_").trim_start_matches('_') {
+        "pthread_clockjoin_ex" | "pthread_timedjoin_ex" => "pthread_join",
+        "pthread_mutex_lock_full" => "pthread_mutex_lock",
+        name => name,
+    }
 }

@@ -1,5 +1,6 @@
 //! Works out who waits for whom among the sleepers of one process.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use racewatch_engine::locks::Wait;
@@ -20,6 +21,8 @@ const CONDITION_PATIENCE: Duration = Duration::from_secs(1);
 const WAKERS_TRIED: usize = 8;
 /// How far from a parked thread's futex parking_lot keeps the address of the lock.
 const PARKING_RECORD: i64 = 48;
+/// The least size of glibc's `struct pthread`, which a thread's `fs` points to.
+const DESCRIPTOR_BYTES: u64 = 0x8c0;
 /// Marks the id of an owner that has gone. It is an id of the target's namespace, which a living thread may have in ours.
 pub const GONE: u32 = 1 << 31;
 
@@ -86,6 +89,7 @@ impl<'a> Graph<'a> {
     fn build(&mut self) {
         let mut waiters: Vec<_> = self.sleepers.all.iter().filter_map(|(&tid, it)| Some((tid, it.blocked?))).collect();
         waiters.sort_unstable_by_key(|&(tid, _)| tid);
+        let mut descriptors: Option<BTreeMap<u64, Tid>> = None;
         let mut writers: FxHashMap<Addr, Tid> = FxHashMap::default();
         for &(tid, blocked) in &waiters {
             if let Blocked::RwLock { lock, writes: true } | Blocked::Ownerless { lock, kind: ObjectKind::WriteLock } =
@@ -115,13 +119,19 @@ impl<'a> Graph<'a> {
                         self.wait_for_releasers(waiter, lock, ObjectKind::Mutex, false, None);
                     }
                 }
-                Blocked::Join { thread } => {
-                    let reason = Reason { object: Addr(thread.into()), kind: ObjectKind::Thread, held_as: None };
-                    self.threads
-                        .get(&thread)
-                        .copied()
-                        .into_iter()
-                        .for_each(|joined| self.add(waiter, joined, true, reason));
+                Blocked::Join { futex } => {
+                    let descriptors = descriptors.get_or_insert_with(|| {
+                        self.states.iter().map(|it| (it.registers.fs_base, it.counters.thread.tid)).collect()
+                    });
+                    let nearest = descriptors.range(futex.0.saturating_sub(DESCRIPTOR_BYTES)..=futex.0).next_back();
+                    if let Some((_, &joined)) = nearest.filter(|&(_, &joined)| joined != waiter) {
+                        self.add(
+                            waiter,
+                            joined,
+                            true,
+                            Reason { object: futex, kind: ObjectKind::Thread, held_as: None },
+                        );
+                    }
                 }
                 Blocked::Condition | Blocked::Other => {}
             }

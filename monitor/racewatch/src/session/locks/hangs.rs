@@ -75,7 +75,8 @@ impl Graph<'_> {
         !actors.is_empty()
             && actors.iter().all(|tid| switches.get(tid) == Some(&self.sleepers.all[tid].switches))
             && !listing.iter().any(|state| Tid(state.own_tid | GONE) == hang.cycle[0])
-            && (!is_gone(hang.cycle[0]) || self.is_still_abandoned(actors[0], hang.cycle[0]))
+            && (!is_gone(hang.cycle[0])
+                || listing.last().is_some_and(|it| it.is_youngest) && self.is_still_abandoned(actors[0], hang.cycle[0]))
     }
 
     /// An owner may have released the lock, woken another waiter and exited since the lock was read.
