@@ -1,11 +1,12 @@
 //! Workers that stall, die, grow or must take turns.
 
 use std::fs;
+use std::process::Command;
 
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::harness::*;
-use crate::support::{Program, status};
+use crate::support::{Program, RACEWATCH, Target, status, succeed};
 
 fn blind(reason: &str, service: &str) -> String {
     format!(r#"racewatch_blind{{reason="{reason}",service="{service}"}}"#)
@@ -67,6 +68,48 @@ fn services_take_turns_and_share_the_hosts_budget() {
 
     daemon.reload(&format!("workers.memory_mb = 1\n{services}"));
     daemon.await_metric(&blind("memory", "a"), 1.0);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_program_that_an_upgrade_has_deleted_is_let_go() {
+    let program = Program::build(CLEAN);
+    let daemon = Daemon::start(&format!("workers.turn = '1s'\n{}", service("shop", &program)));
+    let keeps_it = || {
+        let descriptors = daemon.workers("shop").into_iter().flat_map(|pid| fs::read_dir(format!("/proc/{pid}/fd")));
+        let mut files = descriptors.flatten().flatten().flat_map(|entry| fs::read_link(entry.path()));
+        files.any(|file| file.to_string_lossy().ends_with("/service (deleted)"))
+    };
+    let old = run(&program);
+    daemon.await_metric(&of("processes_watched", "shop"), 1.0);
+    succeed(Command::new("cp").arg(&program.path).arg(program.file("new")));
+    fs::rename(program.file("new"), &program.path).unwrap();
+    let _new = run(&program);
+    daemon.until("the old program is open", keeps_it);
+    drop(old);
+    daemon.until("it is closed", || !keeps_it());
+    assert_eq!(daemon.metric(&of("worker_restarts_total", "shop")), 0.0);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_feature_that_is_missing_is_named_in_the_metrics() {
+    let program = Program::build(CLEAN);
+    let feature = |name| format!(r#"racewatch_feature{{name="{name}"}}"#);
+    let mut daemon = Daemon::start(&service("shop", &program));
+    assert!(daemon.metric(&feature("other_users")).is_nan());
+    let _target = run(&program);
+    daemon.await_metric(&feature("other_users"), 1.0);
+    let doctor = succeed(Command::new(RACEWATCH).arg("doctor"));
+    for name in racewatch_model::FEATURES {
+        assert_eq!(daemon.metric(&feature(name)) == 1.0, doctor.contains(&format!("ok       {name}:")), "{doctor}");
+    }
+
+    // Without that capability, it may look only at a process that lacks it too.
+    let lesser = ["setpriv", "--bounding-set=-sys_ptrace"];
+    let _peer = Target::start(Command::new(lesser[0]).arg(lesser[1]).arg(&program.path).arg("300"));
+    daemon.launch(&lesser);
+    daemon.await_metric(&feature("other_users"), 0.0);
 }
 
 #[test]

@@ -54,7 +54,7 @@ pub(crate) struct Section {
 }
 
 pub(crate) struct Elf {
-    source: Source,
+    pub source: Source,
     /// Linked for one fixed address, so that a number in an instruction may be an address.
     pub fixed: bool,
     pub segments: Vec<Segment>,

@@ -19,6 +19,8 @@ use crate::unwind::{Formula, Step, StepCache};
 /// Unwind tables with fewer functions than this, or with more code than this to each, cover only the C runtime.
 const FEW_FUNCTIONS: usize = 32;
 const SPARSE_BYTES_PER_FUNCTION: u64 = 2048;
+/// Build IDs are stored and sent, and a target chooses its own.
+const MAX_BUILD_ID_BYTES: usize = 120;
 
 /// An x86-64 ELF file. Opening reads only its headers.
 pub struct Image {
@@ -79,11 +81,20 @@ impl Image {
         })
     }
 
+    pub fn file(&self) -> Option<&File> {
+        match &self.elf.source {
+            Source::File { file, .. } => Some(file),
+            Source::Memory(_) => None,
+        }
+    }
+
     /// The GNU build ID, or else Go's.
     pub fn build_id(&self) -> Option<&BuildId> {
         let find = || {
             let gnu = self.elf.note(ELF_NOTE_GNU, NT_GNU_BUILD_ID);
-            let bytes = gnu.or_else(|| self.elf.note(ELF_NOTE_GO, NT_GO_BUILD_ID))?;
+            let bytes = gnu
+                .or_else(|| self.elf.note(ELF_NOTE_GO, NT_GO_BUILD_ID))
+                .filter(|bytes| bytes.len() <= MAX_BUILD_ID_BYTES)?;
             Some(BuildId(bytes.iter().map(|byte| format!("{byte:02x}")).collect()))
         };
         self.build_id.get_or_init(find).as_ref()

@@ -7,6 +7,7 @@ use hyper::{Response, StatusCode};
 use procfs::WithCurrentSystemInfo;
 use procfs::process::{LimitValue, Process};
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
+use racewatch_model::FEATURES;
 use racewatch_model::report::{Coverage, Kind, Verdict};
 use racewatch_store::Entry;
 use serde::Serialize;
@@ -82,6 +83,9 @@ impl Families {
             let help = "Findings that the hive does not have as they are now.";
             families.add_one("racewatch_hive_undelivered_findings", help, courier.undelivered(index).count() as f64);
         }
+        let has = |name| supervisor.features.as_ref().map_or(f64::NAN, |present| present.contains(name).into());
+        let help = "Whether the host has what `racewatch doctor` lists by this name. NaN until a worker has started.";
+        families.add("racewatch_feature", help, FEATURES.map(|name| (vec![("name", name)], has(name))));
         let is_stored = supervisor.archive.trouble().is_none();
         families.add_one("racewatch_store_healthy", "Whether findings are being stored.", is_stored);
         let help = "Whether the last reload of the configuration took effect.";

@@ -22,8 +22,8 @@ const MAX_LINE_BYTES: u64 = 32 << 20;
 /// The first line that a worker reads.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Job {
-    /// Watch until the pipe is closed. [`Order`]s follow.
-    Watch { settings: WatchSettings, lessons: Vec<Lesson>, order: Order },
+    /// Watch until the pipe is closed. [`Order`]s follow. One that `examines` first sends [`News::Features`].
+    Watch { settings: WatchSettings, lessons: Vec<Lesson>, order: Order, examines: bool },
     /// Bring the guards into line, answer with [`News::Guarded`], and exit.
     Guard(GuardJob),
 }
@@ -81,6 +81,8 @@ impl Lift {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum News {
+    /// Those that the host has.
+    Features(BTreeSet<String>),
     /// The kernel has passed its self-test.
     Ready,
     /// The worker is about to exit, for this reason.
@@ -90,6 +92,8 @@ pub enum News {
     Sightings(Vec<Sighting>),
     Lessons(Vec<Lesson>),
     Progress(Box<Progress>),
+    /// The worker holds on to much that has gone, and only its end can let go of that.
+    Outworn,
     Guarded(Vec<GuardOutcome>),
 }
 

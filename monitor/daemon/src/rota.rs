@@ -1,8 +1,8 @@
 //! Decides which services have a worker. Times count from the daemon's start.
 //!
 //! The service that has waited longest goes first. A worker is asked to stop when its service has had no process for a
-//! while, when it is old, or when its turn is over and another service waits. One that falls silent is killed, and a
-//! service whose worker has failed waits twice as long each time.
+//! while, when it is old, or when its turn is over and it is outworn or another service waits. One that falls silent is
+//! killed, and a service whose worker has failed waits twice as long each time.
 
 use std::time::Duration;
 
@@ -46,6 +46,8 @@ pub struct Seat {
     pub is_allowed: bool,
     /// Its worker must give way to a fresh one.
     pub is_stale: bool,
+    /// Likewise, but only after its turn, since a worker is dear to start.
+    pub is_outworn: bool,
     has_processes: bool,
     last_needed: Duration,
     phase: Phase,
@@ -109,13 +111,14 @@ impl Seat {
             Move::Kill => Phase::Killed,
         };
         if step == Move::Start {
-            (self.started, self.last_heard, self.is_stale) = (now, now, false);
+            (self.started, self.last_heard, self.is_stale, self.is_outworn) = (now, now, false, false);
         }
     }
 
     fn due(&self, limits: &Limits, now: Duration) -> Option<Move> {
         let is_deserted = !self.has_processes && now - self.last_needed >= LINGER;
-        let is_done = !self.is_allowed || self.is_stale || is_deserted || now - self.started >= limits.lifetime;
+        let lifetime = if self.is_outworn { limits.turn.min(limits.lifetime) } else { limits.lifetime };
+        let is_done = !self.is_allowed || self.is_stale || is_deserted || now - self.started >= lifetime;
         match self.phase {
             Phase::Resting | Phase::Killed => None,
             _ if now - self.last_heard >= limits.stall => Some(Move::Kill),

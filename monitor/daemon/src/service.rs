@@ -115,11 +115,18 @@ impl Service {
         }
     }
 
-    pub fn start(&mut self, budget: f64, archive: &mut Archive, events: &SyncSender<Event>, now: Duration) {
+    pub fn start(
+        &mut self,
+        budget: f64,
+        examines: bool,
+        archive: &mut Archive,
+        events: &SyncSender<Event>,
+        now: Duration,
+    ) {
         let service = &self.config.name;
         let order = self.order(budget);
         let lessons = archive.lessons(service);
-        let job = Job::Watch { settings: self.config.watch.clone(), lessons, order: order.clone() };
+        let job = Job::Watch { settings: self.config.watch.clone(), lessons, order: order.clone(), examines };
         match Child::spawn(job, service, events.clone()) {
             Ok(child) => {
                 info!(service, processes = order.processes.len(), "watching");
@@ -226,7 +233,8 @@ impl Service {
             News::Sightings(sightings) => sightings.into_iter().for_each(|sighting| self.record(sighting, archive)),
             News::Lessons(lessons) => archive.learn(service, lessons),
             News::Progress(progress) => self.progress(*progress, archive),
-            News::Guarded(_) => {}
+            News::Outworn => self.seat.is_outworn = true,
+            News::Features(_) | News::Guarded(_) => {}
         }
     }
 

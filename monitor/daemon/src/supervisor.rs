@@ -36,6 +36,8 @@ pub struct Supervisor {
     pub bell: Option<SyncSender<()>>,
     pub is_off: bool,
     pub last_reload_succeeded: bool,
+    /// Those that the host has. None until a worker has tried them.
+    pub features: Option<BTreeSet<String>>,
     is_ending: bool,
     sees_other_users: bool,
     cpus: f64,
@@ -61,6 +63,7 @@ impl Supervisor {
             config,
             is_off: false,
             last_reload_succeeded: true,
+            features: None,
             is_ending: false,
             sees_other_users,
             // The host's, whatever the daemon's own affinity or quota.
@@ -175,6 +178,7 @@ impl Supervisor {
             courier.learn(lessons);
         }
         match (self.services.iter_mut().find(|service| owns(service, child)), news) {
+            (_, News::Features(features)) => self.features = Some(features),
             (Some(service), News::Guarded(outcomes)) => settle(service, outcomes, &mut self.archive),
             (Some(service), news) if service.worker.as_ref().is_some_and(|worker| worker.child.id == child) => {
                 service.hear(news, &mut self.archive, now)
@@ -253,14 +257,16 @@ impl Supervisor {
         for (service, share) in watching.into_iter().zip(shares) {
             match service.worker {
                 Some(_) => service.direct(share),
-                None => service.start(share, &mut self.archive, &self.events, now),
+                None => service.start(share, self.features.is_none(), &mut self.archive, &self.events, now),
             }
         }
     }
 
     fn prevent(&mut self) {
         let now = self.began.elapsed();
-        let mut jobs = self.services.iter().filter(|service| service.guard_job.is_some()).count();
+        // One that was killed may be stuck in the kernel, so it holds up no service but its own.
+        let started = self.services.iter().filter_map(|service| Some(service.guard_job.as_ref()?.1));
+        let mut jobs = started.filter(|&since| now - since < self.config.limits.stall).count();
         for Service { config, is_removed, processes, prevention, guard_job, .. } in &mut self.services {
             let service = &config.name;
             match guard_job {

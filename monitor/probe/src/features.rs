@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use racewatch_model::Pid;
+use racewatch_model::{FEATURES, Pid};
 use rustix::thread::CapabilitySet;
 
 use crate::{Error, Kernel, Record, pmu};
@@ -11,7 +11,6 @@ use crate::{Error, Kernel, Record, pmu};
 const SAMPLE_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Feature {
-    /// As the metrics have it.
     pub name: &'static str,
     pub is_present: bool,
     /// What it gives, or else what is lost and how to get it.
@@ -26,27 +25,28 @@ pub fn features(kernel: &mut Kernel) -> Result<[Feature; 4], Error> {
     };
     let source = pmu::discover(Path::new(pmu::DEVICES)).filter(|source| kernel.open_pmu(source));
     let capabilities = rustix::thread::capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
+    let [shared_fuse, clock_samples, pmu_samples, other_users] = FEATURES;
     Ok([
         feature(
-            "shared_fuse",
+            shared_fuse,
             kernel.calibration.shared_fuse,
             "fuses bound the traps of a watch in total",
             "fuses bound the traps of a watch for each thread; Linux 6.10 or later bounds them in total",
         ),
         feature(
-            "clock_samples",
+            clock_samples,
             takes_samples(kernel)?,
             "timer interrupts sample the target",
             "no sample arrived, so the search is slower; boot without highres=off and nohz_full",
         ),
         feature(
-            "pmu_samples",
+            pmu_samples,
             source.is_some(),
             &format!("{} samples data addresses", source.map_or("", |source| source.name)),
             "no PMU with data addresses (Intel PEBS or AMD IBS), as in most virtual machines; clock samples stand in",
         ),
         feature(
-            "other_users",
+            other_users,
             capabilities.contains(CapabilitySet::SYS_PTRACE),
             "the memory of other users' processes can be read",
             "only this user's processes can be watched; for others run as root or add CAP_SYS_PTRACE",

@@ -41,6 +41,15 @@ fn a_worker_lasts_its_lifetime_when_nobody_waits() {
 }
 
 #[test]
+fn an_outworn_worker_serves_out_its_turn_and_the_next_is_fresh() {
+    let moves = play(1, 60, |_, seat, now| {
+        behave(seat, true, now);
+        seat.is_outworn |= now == seconds(3);
+    });
+    assert_eq!(moves, [(0, 0, Move::Start), (10, 0, Move::Stop), (11, 0, Move::Start)]);
+}
+
+#[test]
 fn a_worker_sits_out_a_restart_but_not_a_long_absence() {
     let moves = play(1, 60, |_, seat, now| behave(seat, !matches!(now.as_secs(), 10..13 | 30..), now));
     assert_eq!(moves, [(0, 0, Move::Start), (35, 0, Move::Stop)]);

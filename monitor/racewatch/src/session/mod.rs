@@ -25,6 +25,7 @@ mod tally;
 mod targets;
 mod traps;
 mod validation;
+mod wear;
 
 use std::os::fd::AsFd;
 use std::path::Path;

@@ -54,14 +54,17 @@ impl Session {
         };
         let unadopted = counters.births.saturating_sub(self.targets.born);
         let counted = [
-            (unadopted, "child processes ended before they could be watched"),
+            (unadopted, "Child processes that ended before they could be watched"),
             (
                 self.targets.left_out + counters.lost_births,
-                "child processes were not watched: too many, 32-bit, or not permitted",
+                "Child processes that were too many, 32-bit, or not permitted to be watched",
             ),
-            (self.locks.order.turned_away, "lock orders were not kept, as the table was full"),
-            (coverage.lost_records, "records were lost, as the kernel's buffer was full"),
-            (self.explainer.pending as u64, "findings are missing, as their debug information took too long to load"),
+            (self.locks.order.turned_away, "Lock orders that were not kept, as the table was full"),
+            (coverage.lost_records, "Records that were lost, as the kernel's buffer was full"),
+            (
+                self.explainer.pending as u64,
+                "Findings that are missing, as their debug information took too long to load",
+            ),
         ];
         let in_use = self.catalogue.entries().iter().filter(|entry| self.tally.has_run(entry.module.id));
         let named: Vec<_> =
@@ -78,7 +81,7 @@ impl Session {
         (nothing.map(str::to_owned).into_iter())
             .chain(coverage.blind.iter().cloned())
             .chain(self.unmatched_focus.iter().map(|query| format!("--focus {query} matched nothing.")))
-            .chain(counted.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}.")))
+            .chain(counted.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{what}: {count}.")))
             .chain(self.tally.blind())
             .chain(self.catalogue.problems.iter().cloned())
             .chain(stripped)

@@ -34,8 +34,10 @@ impl Tally {
         let generated = format!(
             "{share}% of the samples were in code that has no ELF file, such as a JIT's, which is not searched."
         );
-        let undecoded =
-            format!("{} collisions were dropped, as an instruction could not be decoded.", self.undecoded_collisions);
+        let undecoded = format!(
+            "Collisions that were dropped, as an instruction could not be decoded: {}.",
+            self.undecoded_collisions
+        );
         [(share >= 5, generated), (self.undecoded_collisions > 0, undecoded)]
             .into_iter()
             .filter(|note| note.0)

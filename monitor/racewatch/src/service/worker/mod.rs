@@ -11,13 +11,15 @@ use std::process::ExitCode;
 use anyhow::Result;
 use racewatch_daemon::protocol::{self, Job, News};
 use racewatch_daemon::select::ProcessId;
-use racewatch_probe::{Error, Process};
+use racewatch_probe::{Error, Kernel, Process, features};
 
 pub fn worker() -> Result<ExitCode> {
     racewatch_daemon::become_worker()?;
     let job = protocol::receive(&mut io::stdin().lock())?;
     let done = match job {
-        Some(Job::Watch { settings, lessons, order }) => watch::watch(settings, lessons, order),
+        Some(Job::Watch { settings, lessons, order, examines }) => {
+            if examines { examine() } else { Ok(()) }.and_then(|()| watch::watch(settings, lessons, order))
+        }
         Some(Job::Guard(job)) => tell(News::Guarded(guard::reconcile(&job))),
         None => Ok(()),
     };
@@ -25,6 +27,11 @@ pub fn worker() -> Result<ExitCode> {
         Ok(()) => Ok(ExitCode::SUCCESS),
         Err(error) => tell(News::Failed(format!("{error:#}"))).map(|()| ExitCode::FAILURE),
     }
+}
+
+fn examine() -> Result<()> {
+    let present = features(&mut Kernel::start()?)?.into_iter().filter(|feature| feature.is_present);
+    tell(News::Features(present.map(|feature| feature.name.into()).collect()))
 }
 
 fn tell(news: News) -> Result<()> {

@@ -84,6 +84,9 @@ pub fn watch(settings: WatchSettings, lessons: Vec<Lesson>, first: Order) -> Res
             if now >= next_lessons {
                 next_lessons = now + session.now().clamp(FIRST_LESSONS, LESSON_INTERVAL);
                 tell(News::Lessons(session.lessons()))?;
+                if session.is_outworn() {
+                    tell(News::Outworn)?;
+                }
             }
             session.step(None)?;
         }
