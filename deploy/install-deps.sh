@@ -6,7 +6,8 @@ cd "$(dirname "$0")/.."
 for_build="build-essential clang libelf-dev zlib1g-dev libsqlite3-dev pkg-config"
 for_test="$for_build golang-go dwz gcc-multilib memcached libmemcached-tools python3 mypy"
 # What these recommend is large, and includes further services.
-lean="lld mold musl-tools chromium python3-jsonschema curl openssl procps systemd prometheus prometheus-alertmanager"
+lean="lld mold musl-tools cmake gdb chromium python3-jsonschema curl openssl procps systemd"
+lean="$lean prometheus prometheus-alertmanager"
 case "${1:-}" in
 build) wanted=$for_build ;;
 test) wanted=$for_test ;;

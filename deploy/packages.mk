@@ -1,6 +1,6 @@
 # Packages, and the checks of deploy/. The Makefile includes this; docs/installing.md has the tools that it needs.
 
-DIST := $(or $(CARGO_TARGET_DIR),target)/dist
+DIST := $(TARGET)/dist
 
 .PHONY: deb static check-packages check-deploy
 

@@ -22,6 +22,7 @@ mod view;
 
 use hyper::StatusCode;
 
+pub use self::replica::Replica;
 pub use self::run::{Settings, serve};
 
 /// An error that is the client's to mend. Any other is the database's.

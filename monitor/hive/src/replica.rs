@@ -1,22 +1,23 @@
 //! What one server holds: the database, and copies of those parts of it that every answer needs.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use hyper::StatusCode;
 use racewatch_daemon::fleet::wire::{self, Mutes, Muting};
 use racewatch_daemon::lock;
 
-use crate::Refusal;
 use crate::access::{Rates, Tokens};
 use crate::lessons::Library;
 use crate::metrics::Counters;
 use crate::roster::{Member, Roster};
 use crate::sql::{Connection, Database, sql};
 use crate::view::Variant;
+use crate::{Refusal, schema};
 
 /// A row may show this many milliseconds after the time that it bears.
 pub const COMMIT_DELAY: u64 = 3000;
@@ -28,16 +29,16 @@ pub const PACE: (u64, u64) = (5, 60);
 const SETTLING: u64 = 3000;
 
 pub struct Replica {
-    pub database: Database,
-    pub tokens: Mutex<Tokens>,
-    pub rates: Mutex<Rates>,
-    pub roster: Mutex<Roster>,
-    pub lessons: Library,
-    pub mutes: Mutex<Arc<Mutes>>,
+    pub(crate) database: Database,
+    pub(crate) tokens: Mutex<Tokens>,
+    pub(crate) rates: Mutex<Rates>,
+    pub(crate) roster: Mutex<Roster>,
+    pub(crate) lessons: Library,
+    pub(crate) mutes: Mutex<Arc<Mutes>>,
     /// As last read, so that alerts go on while the database is away.
-    pub variants: Mutex<Arc<Vec<Variant>>>,
-    pub counters: Counters,
-    pub is_healthy: AtomicBool,
+    pub(crate) variants: Mutex<Arc<Vec<Variant>>>,
+    pub(crate) counters: Counters,
+    pub(crate) is_healthy: AtomicBool,
     began: Instant,
     /// What the database's clock read when this replica began.
     epoch: AtomicU64,
@@ -45,10 +46,28 @@ pub struct Replica {
 }
 
 impl Replica {
-    pub fn new(database: Database, tokens: Tokens) -> Self {
-        let (rates, roster, lessons, mutes, variants, counters, epoch, renewed) = Default::default();
-        let (tokens, is_healthy, began) = (tokens.into(), true.into(), Instant::now());
-        Self { database, tokens, rates, roster, lessons, mutes, variants, counters, is_healthy, began, epoch, renewed }
+    /// Brings the tables up to date, and reads them. `database` is a path or a URL.
+    pub fn open(database: &str, ca_file: Option<&Path>) -> Result<Self> {
+        let database = Database::new(database, ca_file).context("--database")?;
+        let (tokens, rates, roster, lessons, mutes, variants, counters, epoch, renewed) = Default::default();
+        let (is_healthy, began) = (true.into(), Instant::now());
+        let replica = Self {
+            database,
+            tokens,
+            rates,
+            roster,
+            lessons,
+            mutes,
+            variants,
+            counters,
+            is_healthy,
+            began,
+            epoch,
+            renewed,
+        };
+        let opened = schema::migrate(&replica.database).and_then(|()| replica.renew());
+        opened.with_context(|| format!("cannot use the database {}", replica.database.name()))?;
+        Ok(replica)
     }
 
     /// In milliseconds.

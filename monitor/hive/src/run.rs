@@ -18,8 +18,6 @@ use tracing::{error, info, warn};
 use crate::access::Tokens;
 use crate::explainer::Sources;
 use crate::replica::Replica;
-use crate::schema;
-use crate::sql::Database;
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -72,17 +70,14 @@ pub fn serve(settings: Settings) -> Result<()> {
         .with_context(|| format!("cannot listen on {}; stop what has the port, or change --listen", settings.listen))?;
     let address = listener.local_addr()?;
 
-    let database = Database::new(&settings.database, settings.database_ca_file.as_deref()).context("--database")?;
-    let replica = Arc::new(Replica::new(database, tokens));
-    let name = replica.database.name();
-    let opened = schema::migrate(&replica.database).and_then(|()| replica.renew());
-    opened.with_context(|| format!("cannot use the database {name}"))?;
+    let replica = Arc::new(Replica::open(&settings.database, settings.database_ca_file.as_deref())?);
+    *lock(&replica.tokens) = tokens;
     start_chores(
         &replica,
         Sources { debug_dirs: settings.debug_dirs.clone(), debuginfod: settings.debuginfod.clone() },
     )?;
     let server = Server::start(listener, security, replica.clone())?;
-    info!(%address, database = name, version = env!("CARGO_PKG_VERSION"), "listening");
+    info!(%address, database = replica.database.name(), version = env!("CARGO_PKG_VERSION"), "listening");
 
     for _ in signals.forever().take_while(|signal| *signal == SIGHUP) {
         match settings.secrets() {

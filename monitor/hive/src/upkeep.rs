@@ -111,15 +111,11 @@ impl Replica {
 mod tests {
     use super::*;
     use crate::schema;
-    use crate::sql::Database;
 
     #[test]
     fn only_what_is_old_and_unused_goes_and_a_newer_format_is_refused() {
         let folder = tempfile::tempdir().unwrap();
-        let database = Database::new(folder.path().join("hive.db").to_str().unwrap(), None).unwrap();
-        schema::migrate(&database).unwrap();
-        let replica = Replica::new(database, Default::default());
-        replica.renew().unwrap();
+        let replica = Replica::open(folder.path().join("hive.db").to_str().unwrap(), None).unwrap();
         let (now, run) = (replica.now(), |script: &str| replica.database.with(|it| it.script(script)).unwrap());
         run(&format!(
             "INSERT INTO hive_hosts VALUES ('here', 1, 0, {now}, 0, '[]'), ('gone', 1, 0, 0, 0, '[]');

@@ -135,17 +135,7 @@ impl Symbols {
     /// the code shows that it is one. With a `pointer`, the bytes are instead those that this register points to just
     /// before the instruction, as for the arguments of a call to `memcpy` or for one side of a `rep movs`.
     pub fn accessed(&self, at: FileAddr, pointer: Option<Reg>, size: u64) -> Option<Variable> {
-        self.accessed_each(&[(at, pointer, size)]).pop()?
-    }
-
-    /// [`accessed`](Self::accessed) for many instructions. Neighbours in one function share the work of reading it.
-    pub fn accessed_each(&self, questions: &[(FileAddr, Option<Reg>, u64)]) -> Vec<Option<Variable>> {
-        let mut answers = Vec::with_capacity(questions.len());
-        while answers.len() < questions.len() {
-            let run = flow::answer_run(self, &questions[answers.len()..]);
-            answers.extend(run.filter(|run| !run.is_empty()).unwrap_or_else(|| vec![None]));
-        }
-        answers
+        flow::accessed(self, at, pointer, size)
     }
 
     fn debug_image(&self) -> Option<&Arc<Image>> {

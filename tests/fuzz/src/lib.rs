@@ -2,6 +2,7 @@
 //! never panics, hangs or takes much memory. The tests damage it from fixed seeds, and `make fuzz` by coverage.
 
 mod binaries;
+mod messages;
 mod texts;
 
 use std::ops::Range;
@@ -11,6 +12,12 @@ use std::path::{Path, PathBuf};
 pub struct Specimen {
     pub bytes: Vec<u8>,
     areas: Vec<Range<usize>>,
+}
+
+impl Specimen {
+    fn whole(text: &str) -> Self {
+        Self { bytes: text.into(), areas: std::iter::once(0..text.len()).collect() }
+    }
 }
 
 pub struct Parser {
@@ -23,7 +30,7 @@ pub struct Parser {
 }
 
 pub fn parsers() -> impl Iterator<Item = Parser> {
-    binaries::PARSERS.into_iter().chain(texts::PARSERS)
+    binaries::PARSERS.into_iter().chain(texts::PARSERS).chain(messages::PARSERS)
 }
 
 /// The first byte of `edits` chooses a specimen, and each further six say what to do to it, and where.

@@ -1,16 +1,17 @@
-//! The files that users hand to racewatch, and the messages between its parts.
+//! The files that users hand to racewatch.
 
 use std::fs;
 use std::path::Path;
 
 use racewatch_daemon::config::Config;
+use racewatch_expose::Schedule;
 use racewatch_model::report::Report;
 use racewatch_report::suppressions::Suppressions;
 use racewatch_report::{html, json, sarif, text, tsan};
 
 use crate::{Parser, Specimen, in_checkout};
 
-const KINDS: &str = include_str!("../../../monitor/report/tests/fixtures/kinds.json");
+pub const KINDS: &str = include_str!("../../../monitor/report/tests/fixtures/kinds.json");
 const SUPPRESSIONS: &str = "# known\nrace:^conn*.state$\nrace_top:retain\ndeadlock:*.c\ncalled_from_lib:libc.so\n";
 const TSAN_LOG: &str = "WARNING: ThreadSanitizer: data race (pid=7)
   Write of size 8 at 0x55 by thread T2:
@@ -22,34 +23,38 @@ const TSAN_LOG: &str = "WARNING: ThreadSanitizer: data race (pid=7)
   Location is global 'items' of size 8 at 0x55 (shop+0x4050)
 ";
 
-pub const PARSERS: [Parser; 4] = [
+pub const PARSERS: [Parser; 5] = [
     Parser {
         name: "report",
-        specimens: || vec![whole(KINDS), file("monitor/report/tests/fixtures/report.json")],
+        specimens: || vec![Specimen::whole(KINDS), file("monitor/report/tests/fixtures/report.json")],
         feed: |bytes| json::read(&lossy(bytes)).inspect(show).is_ok(),
         is_text: true,
     },
-    Parser { name: "suppressions", specimens: || vec![whole(SUPPRESSIONS)], feed: suppress, is_text: true },
+    Parser { name: "suppressions", specimens: || vec![Specimen::whole(SUPPRESSIONS)], feed: suppress, is_text: true },
     Parser {
         name: "tsan",
-        specimens: || vec![whole(TSAN_LOG)],
+        specimens: || vec![Specimen::whole(TSAN_LOG)],
         feed: |bytes| tsan::parse(&lossy(bytes)).is_ok(),
         is_text: true,
     },
     Parser {
+        name: "schedule",
+        specimens: || vec![file("tests/expose/fixtures/format-1.schedule")],
+        feed: |bytes| Schedule::parse(&lossy(bytes)).is_ok_and(|schedule| schedule.to_json().is_ok()),
+        is_text: true,
+    },
+    Parser {
         name: "config",
-        specimens: || vec![file("deploy/racewatch.toml"), whole("[[service]]\nname = 'a'\nunit = 'b*'\nbudget = '1%'")],
+        specimens: || {
+            vec![file("deploy/racewatch.toml"), Specimen::whole("[[service]]\nname = 'a'\nunit = 'b*'\nbudget = '1%'")]
+        },
         feed: |bytes| Config::parse(&lossy(bytes), Path::new("/"), |_| Ok(SUPPRESSIONS.into())).is_ok(),
         is_text: true,
     },
 ];
 
-fn whole(text: &str) -> Specimen {
-    Specimen { bytes: text.into(), areas: std::iter::once(0..text.len()).collect() }
-}
-
 fn file(path: &str) -> Specimen {
-    whole(&fs::read_to_string(in_checkout(path)).unwrap())
+    Specimen::whole(&fs::read_to_string(in_checkout(path)).unwrap())
 }
 
 fn lossy(bytes: Vec<u8>) -> String {
@@ -57,7 +62,7 @@ fn lossy(bytes: Vec<u8>) -> String {
 }
 
 /// Also checks that no text of the report gets to act in a terminal or a page.
-fn show(report: &Report) {
+pub fn show(report: &Report) {
     let plain = text::report(report, text::Style { colour: false, benign: true });
     assert!(!plain.contains(|c: char| c.is_control() && c != '\n'), "{plain:?}");
     assert!(!html::render(&html::Page { title: "", report, history: &[] }).contains("<script"));

@@ -127,7 +127,7 @@ impl Campaign {
         let goals = planner.for_run(knowledge, code, self.directed, self.settings.runs - run + 1);
         // Once every goal has been tried, chance gets half of the runs.
         let is_spent = goals.first().is_none_or(|&best| knowledge[best].tries >= 1.0);
-        if goals.is_empty() || run % if is_spent { 2 } else { 5 } == 0 {
+        if goals.is_empty() || run.is_multiple_of(if is_spent { 2 } else { 5 }) {
             return planner.priorities(knowledge, code).into_iter().map(|pause| (pause, None)).collect();
         }
         self.directed += 1;

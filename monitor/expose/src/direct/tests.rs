@@ -7,6 +7,7 @@ use super::*;
 use crate::arrival::{Actor, Taken, Touch};
 use crate::code::PointId;
 
+const NOBODY: [u32; 0] = [];
 const WAIT: Duration = Duration::from_millis(100);
 
 fn ms(count: u64) -> Duration {
@@ -84,7 +85,7 @@ fn the_first_goes_first_whoever_arrives_first() {
         let gone = sequence.map(|(tid, site)| arrive(&mut director, arrival(tid, site, 0x100, &[])));
         assert_eq!(gone, [vec![], vec![1]]);
         director.has_passed(ms(0), Tid(1));
-        assert_eq!(look(&mut director, ms(1), Activity::Running), []);
+        assert_eq!(look(&mut director, ms(1), Activity::Running), NOBODY);
         assert_eq!(look(&mut director, ms(2), Activity::Sleeping), [2]);
         assert_eq!(director.cues[0].tally.forced, 1);
     }
@@ -94,7 +95,7 @@ fn the_first_goes_first_whoever_arrives_first() {
 fn threads_on_different_bytes_do_not_meet() {
     let mut director = directing([order(10, 20)]);
     arrive(&mut director, arrival(1, 10, 0x100, &[]));
-    assert_eq!(arrive(&mut director, arrival(2, 20, 0x104, &[])), []);
+    assert_eq!(arrive(&mut director, arrival(2, 20, 0x104, &[])), NOBODY);
     assert_eq!(look(&mut director, ms(1), Activity::Blocked), [1], "the side that is to go first gives way");
     assert_eq!(director.cues[0].tally.forced, 0);
 }
@@ -114,16 +115,16 @@ fn waiting_in_vain_takes_twice_the_bound_at_most() {
 fn pauses_end_by_priority() {
     let pause = |thread, priority| Kind::Pause { at: spot(10), thread, visit: 1, priority };
     let mut director = directing([pause(1, 5), pause(2, 9), pause(3, 0)]);
-    (1..=3).for_each(|tid| assert_eq!(arrive(&mut director, arrival(tid, 10, 0x100, &[])), []));
-    assert_eq!(look(&mut director, ms(1), Activity::Sleeping), []);
+    (1..=3).for_each(|tid| assert_eq!(arrive(&mut director, arrival(tid, 10, 0x100, &[])), NOBODY));
+    assert_eq!(look(&mut director, ms(1), Activity::Sleeping), NOBODY);
     assert_eq!([(); 3].map(|()| look(&mut director, ms(1), Activity::Blocked)), [[2], [1], [3]]);
 }
 
 #[test]
 fn a_cycle_of_three_closes_with_no_lock_held_while_gathering() {
     let mut director = directing([Kind::Cycle { nestings: vec![[spot(10), spot(20)]; 3] }]);
-    assert_eq!(arrive(&mut director, arrival(1, 10, 0xa00, &[])), []);
-    assert_eq!(arrive(&mut director, arrival(2, 10, 0xb00, &[])), []);
+    assert_eq!(arrive(&mut director, arrival(1, 10, 0xa00, &[])), NOBODY);
+    assert_eq!(arrive(&mut director, arrival(2, 10, 0xb00, &[])), NOBODY);
     assert_eq!(arrive(&mut director, arrival(3, 10, 0xc00, &[])), [3]);
     assert_eq!(arrive(&mut director, arrival(3, 20, 0xa00, &[0xc00])), [1]);
     assert_eq!(arrive(&mut director, arrival(1, 20, 0xb00, &[0xa00])), [2]);

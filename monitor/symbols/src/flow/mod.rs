@@ -64,12 +64,7 @@ impl<'a> Value<'a> {
     }
 }
 
-/// The arguments of `Symbols::accessed`.
-pub(crate) type Question = (FileAddr, Option<Reg>, u64);
-
-/// Answers the first question, and those that follow it in the same function. `None` if that cannot be analysed.
-pub(crate) fn answer_run(symbols: &Symbols, questions: &[Question]) -> Option<Vec<Option<Variable>>> {
-    let (at, ..) = *questions.first()?;
+pub(crate) fn accessed(symbols: &Symbols, at: FileAddr, pointer: Option<Reg>, size: u64) -> Option<Variable> {
     let fuel = Fuel::for_one_question();
     let types = Types::new(symbols.language(at), &fuel);
     let function = symbols.dwarf().and_then(|dwarf| dwarf.function_at(at.0));
@@ -81,13 +76,10 @@ pub(crate) fn answer_run(symbols: &Symbols, questions: &[Question]) -> Option<Ve
     let code = decoded.take_while(|code| fuel.burn(8 * code.len()).is_some()).flatten().collect();
     let graph = Graph::new(code, parts.first()?.start.0, symbols.image.is_go_code(at))?;
     let locals = Locals::new(function.map(|function| function.locals(&fuel)).unwrap_or_default(), &graph, types, &fuel);
-    let is_complete = !fuel.is_spent();
+    let index = graph.index(at.0).filter(|_| !fuel.is_spent())?;
+    fuel.refill();
     let mut tracker = Tracker { symbols, graph: &graph, locals, types, fuel: &fuel, known: HashMap::new(), depth: 0 };
-    let answers = questions.iter().map_while(|&(at, pointer, size)| {
-        let index = graph.index(at.0)?;
-        Some(is_complete.then(|| tracker.answer(index, pointer, size.max(1))).flatten())
-    });
-    Some(answers.collect())
+    tracker.answer(index, pointer, size.max(1))
 }
 
 struct Tracker<'a, 'f> {
@@ -103,9 +95,6 @@ struct Tracker<'a, 'f> {
 
 impl<'a> Tracker<'a, '_> {
     fn answer(&mut self, index: usize, pointer: Option<Reg>, size: u64) -> Option<Variable> {
-        // An answer must not depend on the questions before it.
-        self.known.clear();
-        self.fuel.refill();
         let address = match pointer {
             Some(reg) => self.value(Place::Register(Some(reg.0).filter(|number| *number < 16)?), index),
             None => self.touched(index)?,

@@ -72,11 +72,9 @@ impl Fixture {
     pub fn touched(&self, symbols: &Symbols, code: Vec<Range<FileAddr>>) -> Vec<String> {
         let instructions = self.instructions(code).into_iter();
         let accesses = instructions.filter(|instruction| instruction.op_kinds().any(|kind| kind == OpKind::Memory));
-        let questions: Vec<_> = accesses.map(|it| (FileAddr(it.ip()), None, it.memory_size().size() as u64)).collect();
-        let answers = symbols.accessed_each(&questions);
-        let singly: Vec<_> = questions.iter().map(|&(at, pointer, size)| symbols.accessed(at, pointer, size)).collect();
-        assert_eq!(answers, singly);
-        answers.iter().flatten().map(summary).collect()
+        let answers =
+            accesses.filter_map(|it| symbols.accessed(FileAddr(it.ip()), None, it.memory_size().size() as u64));
+        answers.map(|variable| summary(&variable)).collect()
     }
 
     /// Checks each `// =>` comment of the source.
