@@ -34,6 +34,12 @@ fn each_kind_of_bug_fails_and_is_named() {
 }
 
 #[test]
+fn a_split_critical_section_is_named_by_its_data_and_not_by_its_lock() {
+    let program = shot("overdraft.c", &[]);
+    (0..6).for_each(|_| assert_eq!(provoke(&program).report["findings"][0]["variable"], "balance"));
+}
+
+#[test]
 fn goroutines_are_told_apart() {
     assert_eq!(provoke(&shot("page_views.go", &[])).report["findings"][0]["variable"], "main.site.views");
 }

@@ -58,6 +58,8 @@ pub struct Pair {
     /// Where the region begins that the second access ends.
     pub opener: Option<PointId>,
     pub is_locked: bool,
+    /// The bytes are no lock's own.
+    is_of_data: bool,
     pub location: Location,
     pub size: u64,
     pub storage: Storage,
@@ -200,7 +202,8 @@ impl Knowledge {
             // Two accesses in one critical section are no region that could be broken.
             let opener = then.opener.filter(|opener| gates.is_none_or(|[_, taken]| opener.step < taken.step));
             let pattern = pattern(first, then, opener, gates.is_some());
-            if goal.pair.as_ref().is_none_or(|known| known.pattern < pattern) {
+            let is_of_data = !first.is_lock && !then.is_lock;
+            if goal.pair.as_ref().is_none_or(|known| (known.pattern, known.is_of_data) < (pattern, is_of_data)) {
                 let bytes = new.touch.bytes.overlap(&old.touch.bytes).unwrap_or(new.touch.bytes);
                 goal.pair = Some(Pair {
                     pattern,
@@ -209,6 +212,7 @@ impl Knowledge {
                     threads: [first.thread, then.thread],
                     opener: opener.map(|opener| opener.point),
                     is_locked: gates.is_some(),
+                    is_of_data,
                     location: bytes.location,
                     size: bytes.size,
                     storage: space.storage(bytes.address),
@@ -229,7 +233,6 @@ fn gates<'a>(first: &'a Record, then: &'a Record) -> Option<[&'a Taken; 2]> {
 
 fn pattern(first: &Record, then: &Record, opener: Option<Opener>, is_locked: bool) -> Pattern {
     let (remote, own) = (first.touch.access, then.touch.access);
-
     let opener_writes = opener.map(|opener| opener.writes);
     let is_pointer_sized = then.touch.bytes.size == 8;
     match (opener_writes, remote.writes(), own.writes()) {
@@ -249,6 +252,7 @@ fn pattern(first: &Record, then: &Record, opener: Option<Opener>, is_locked: boo
         (None, false, true) if own.form == Form::Plain && is_pointer_sized && then.touch.value == Some(0) => {
             Pattern::UseBeforeInitialisation
         }
+        (Some(_), ..) if is_locked => Pattern::SplitSections,
         _ => Pattern::Plain,
     }
 }
