@@ -37,7 +37,7 @@ fn on_a_full_disk_alerts_go_on_and_are_stored_when_there_is_room() {
     let program = Program::build(HANGING);
     let mut daemon = Daemon::prepare(&service("shop", &program));
     let state = daemon.file("state").display().to_string();
-    let mount = "mkdir \"$0\" && mount -t tmpfs -o size=1m none \"$0\" && exec \"$@\"";
+    let mount = "mkdir \"$0\" && mount -t tmpfs -o size=1m,mode=700 none \"$0\" && exec \"$@\"";
     daemon.launch(&["unshare", "--mount", "sh", "-c", mount, &state]);
     let inside = format!("/proc/{}/root{state}", daemon.pid());
     assert_eq!(daemon.metric(HEALTHY), 1.0);

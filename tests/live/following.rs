@@ -152,6 +152,10 @@ fn run_keeps_the_commands_streams_and_status() {
     let script = "sleep 0.3; ulimit -n; ls /proc/self/fd; grep Sig[BI] /proc/self/status";
     let output = racewatch(["run", "--duration", "50ms", "--", "sh", "-c", script]);
     assert_eq!(stdout(&output), succeed(Command::new("sh").args(["-c", script])));
+    let deaf = |words: &[&str]| {
+        succeed(Command::new("env").arg("--ignore-signal=INT,HUP").args(words).args(["sh", "-c", script]))
+    };
+    assert_eq!(deaf(&[RACEWATCH, "run", "--duration", "50ms", "--"]), deaf(&[]));
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Clocks, CPUs, and the priorities and limits of racewatch's own threads.
 
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
@@ -65,4 +67,14 @@ pub fn allow_all_descriptors() {
 pub fn host_totals() -> Option<(u64, Duration)> {
     let stats = <procfs::KernelStats as procfs::CurrentSI>::current().ok()?;
     Some((stats.ctxt, stats.total.user_duration() + stats.total.nice_duration() + stats.total.system_duration()))
+}
+
+pub fn ignore_in(command: &mut Command, signal: i32) {
+    // SAFETY: `signal` is safe to call between a fork and an exec, and installs no handler here.
+    unsafe {
+        command.pre_exec(move || {
+            libc::signal(signal, libc::SIG_IGN);
+            Ok(())
+        })
+    };
 }

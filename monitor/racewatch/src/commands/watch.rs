@@ -42,8 +42,9 @@ pub fn run(command: &[OsString], options: &WatchOptions, guards: &GuardOptions) 
     job.settings.is_starting = true;
     let kernel = Kernel::start()?;
     let name = command[0].to_string_lossy();
-    let spawned = job.prevention.spawn(Command::new(&command[0]).args(&command[1..]));
-    let mut child = spawned.with_context(|| format!("cannot start {name}"))?;
+    let mut target = Command::new(&command[0]);
+    job.signals.bequeath(target.args(&command[1..]));
+    let mut child = job.prevention.spawn(&mut target).with_context(|| format!("cannot start {name}"))?;
     let pid = Pid(child.id());
     let signals = job.signals.clone();
     let watched = match Process::open(pid) {

@@ -3,10 +3,11 @@
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::process::{Child, ExitStatus};
+use std::process::{Child, Command, ExitStatus};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use racewatch_probe::scheduling;
 use signal_hook::consts::{SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGTERM};
 use signal_hook::{flag, low_level::pipe};
 
@@ -20,24 +21,32 @@ struct Caught {
     interrupted: Arc<AtomicBool>,
     terminated: Arc<AtomicBool>,
     continued: Arc<AtomicBool>,
+    /// Those that were ignored until they were caught, as SIGINT is in a script's background jobs.
+    ignored: Vec<i32>,
 }
 
 impl Signals {
     pub fn catch() -> io::Result<Self> {
         let (heard, bell) = UnixStream::pair()?;
         let (interrupted, terminated, continued) = Default::default();
-        let caught = Caught { heard, bell, interrupted, terminated, continued };
+        let ignored = [SIGINT, SIGHUP, SIGTERM].into_iter().filter(|&it| scheduling::is_ignored(it)).collect();
+        let caught = Caught { heard, bell, interrupted, terminated, continued, ignored };
         flag::register(SIGCONT, caught.continued.clone())?;
         for (signal, flag) in
             [(SIGINT, &caught.interrupted), (SIGHUP, &caught.interrupted), (SIGTERM, &caught.terminated)]
         {
-            // Under `nohup` a hang-up is meant to be ignored, by racewatch and by the command that it starts.
-            if !racewatch_probe::scheduling::is_ignored(signal) || signal != SIGHUP {
+            // Under `nohup` a hang-up is meant to be ignored, by racewatch too.
+            if signal != SIGHUP || !caught.ignored.contains(&signal) {
                 flag::register(signal, flag.clone())?;
                 pipe::register(signal, caught.bell.try_clone()?)?;
             }
         }
         Ok(Self(Arc::new(caught)))
+    }
+
+    /// Has the command ignore what it would have ignored without racewatch.
+    pub fn bequeath(&self, command: &mut Command) {
+        self.0.ignored.iter().for_each(|&signal| scheduling::ignore_in(command, signal));
     }
 
     /// Wakes whoever waits for a signal.
