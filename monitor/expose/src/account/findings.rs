@@ -42,7 +42,10 @@ impl Campaign {
         let mut findings = Vec::new();
         if let Some(failed) = &self.failed {
             findings.extend(hang(&self.stage.code, &failed.outcome));
-            findings.extend(failed.shrunk.goals.iter().filter_map(|&id| self.cause(id, failed)));
+            // Until a schedule has been shrunk, it has every delay of the run. A hang is its own explanation.
+            if failed.shrunk.tries > 0 || findings.is_empty() {
+                findings.extend(failed.shrunk.goals.iter().filter_map(|&id| self.cause(id, failed)));
+            }
         }
         findings.extend(self.triage(knowledge.ids().filter(|&id| knowledge[id].is_race()).take(MAX_RACES), false));
         let mut ids = rustc_hash::FxHashSet::default();

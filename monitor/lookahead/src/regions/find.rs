@@ -22,7 +22,7 @@ pub(crate) struct Region {
 pub(crate) fn regions(trace: &Trace) -> Vec<Region> {
     let on_one_variable = (0..trace.steps.len()).filter_map(|last| ending_at(trace, last));
     on_one_variable
-        .filter(|region| !is_checked_again(trace, region))
+        .filter(|region| !is_checked_again(trace, region) && !is_slot_reused(trace, region))
         .chain(companions(trace))
         .chain(pairings(trace))
         .collect()
@@ -111,6 +111,23 @@ fn is_passing(trace: &Trace, a: &Step, b: &Step) -> bool {
         } else {
             is_locked || clears || is_constant(b)
         }
+}
+
+/// Whether the two accesses share their bytes only by chance: an item is taken out of a stack or a ring, and one is put in
+/// where that has made room.
+fn is_slot_reused(trace: &Trace, region: &Region) -> bool {
+    let (a, b) = (&trace.steps[region.first], &trace.steps[region.last]);
+    // The address comes from a word that the same critical section changes.
+    let moves_cursor = |step: &Step, other: &Step| {
+        let Some(section) = trace.sections.apart(step.time(), other.time()) else { return false };
+        let inside = || trace.steps.iter().filter(|it| section.covers(it.time()) && it.address().is_some());
+        let mut cursors = inside().filter(|it| it.taint & step.led_by != 0 && it.time() < step.time());
+        cursors.any(|cursor| inside().any(|it| it.access().writes() && it.address() == cursor.address()))
+    };
+    match region.link {
+        Link::Update => moves_cursor(b, a) || moves_cursor(a, b) && a.led_by != b.led_by,
+        _ => moves_cursor(a, b) && moves_cursor(b, a),
+    }
 }
 
 /// Whether the thread would notice that another has come between, or keeps the others out by some means of its own.

@@ -68,6 +68,8 @@ fn a_thread_that_would_notice_has_no_region() {
             "swaps",
             "two_counters",
             "still_owns",
+            "pops_and_pushes",
+            "goes_round",
         ] {
             assert_eq!(breach(program, function, 1, 0), None, "{function}");
             assert!(!links(program, function).contains(&Link::Update), "{function}");
