@@ -63,7 +63,8 @@ pub fn explain(collision: Collision) -> Witnessed {
             Code::Copy | Code::Scan | Code::Unsafe if entry.module.image.is_go_code(*at) => Written::InGo,
             _ => Written::Unknown,
         };
-        Side { access, size, code: role.code, written, validation }
+        let is_runtime = shape.is_some() && source::is_in_channel(stacks[n].iter().flatten());
+        Side { access, size, code: if is_runtime { Code::Runtime } else { role.code }, written, validation }
     };
     let mut names = Names::default();
     let event = |(side, stack): (&Caught, &Vec<Vec<Frame>>)| Event {

@@ -17,6 +17,12 @@ pub fn is_standard_library(frame: &Frame) -> bool {
         || frame.file.as_ref().is_some_and(|file| STANDARD_FOLDERS.iter().any(|folder| file.starts_with(folder)))
 }
 
+/// Whether a stack, innermost first, is at work inside one of Rust's channels, whose critical sections are their own affair.
+pub fn is_in_channel<'a>(stack: impl Iterator<Item = &'a Frame>) -> bool {
+    let mut names = stack.take_while(|frame| is_standard_library(frame)).filter_map(|frame| frame.function.as_deref());
+    names.any(|name| name.trim_start_matches('<').starts_with("std::sync::mpmc::"))
+}
+
 /// Whether the frame is code of `std` outside its few headers that use atomic built-ins directly.
 pub fn is_standard_container(frame: &Frame) -> bool {
     const CONCURRENT: [&str; 9] =
@@ -107,6 +113,15 @@ mod tests {
         assert!(is(&["std::__1::shared_ptr<Slide>::reset"]));
         assert!(!is(&["std::_Sp_counted_base<2>::_M_release()", assignment]));
         assert!(!is(&["Slide::~Slide()", assignment]) && !is(&["std::swap<int>", "main"]));
+    }
+
+    #[test]
+    fn the_programs_code_is_no_part_of_a_channel_that_calls_it() {
+        let is = |names: [&str; 2]| {
+            is_in_channel(names.map(|it| Frame { function: Some(it.into()), ..Frame::default() }).iter())
+        };
+        assert!(is(["alloc::vec::Vec<T>::remove", "std::sync::mpmc::waker::Waker::try_select"]));
+        assert!(!is(["<shop::Order as Drop>::drop", "std::sync::mpmc::list::Channel<T>::discard_all_messages"]));
     }
 
     #[test]
