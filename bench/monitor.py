@@ -3,6 +3,7 @@
 import json
 import subprocess
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,11 @@ class Watch:
         attach = [str(options.binary.resolve()), "attach", str(pid), "--duration", f"{seconds}s", *flags]
         command = [str(CHECKOUT / "deploy/as-root.sh"), *attach, "--format", "json", "--output", str(self.path)]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+    def is_running(self, patience: float) -> bool:
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(patience)
+        return self.process.returncode is None
 
     def report(self) -> Json:
         """Wait for the end."""

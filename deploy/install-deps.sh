@@ -11,7 +11,7 @@ lean="$lean prometheus prometheus-alertmanager"
 case "${1:-}" in
 build) wanted=$for_build ;;
 test) wanted=$for_test ;;
-bench) wanted="$for_test valgrind pigz" ;;
+bench) wanted="$for_test valgrind pigz pbzip2 zstd rocksdb-tools sysbench redis-server mariadb-server" ;;
 kernels) wanted="$for_build qemu-system-x86 busybox-static cpio" ;;
 *)
     echo "usage: $0 build|test|bench|kernels" >&2
@@ -34,10 +34,12 @@ install_missing() {
     done
     [ $# -gt 0 ] || return 0
     echo "Installing $*"
-    # These would start as services that listen beyond loopback. The tests start their own.
+    # These would start as services, some beyond loopback. The tests and benchmarks start their own.
     for package; do
         case $package in
-        prometheus*) [ ! -d /run/systemd/system ] || deploy/as-root.sh systemctl mask "$package" ;;
+        prometheus* | redis-server | mariadb-server)
+            [ ! -d /run/systemd/system ] || deploy/as-root.sh systemctl mask "$(echo "$package" | sed 's/^mariadb.*/mariadb/')"
+            ;;
         esac
     done
     deploy/as-root.sh apt-get update -q
