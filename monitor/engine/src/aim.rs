@@ -79,7 +79,12 @@ pub(crate) fn draft(candidate: &Candidate, sites: &Sites) -> Option<Draft> {
         Subject::Scout(site) => Some(survey(Aim::Scout(site), 1, escalated(candidate.silences + 1))),
         Subject::Nesting(site) => {
             let looks = (2 << candidate.tries.min(3)).min(NESTINGS);
-            Some(Draft { seeds: looks, ..survey(Aim::Nesting(site), looks, escalated(candidate.silences + 2)) })
+            let executors = candidate.executor.into_iter().collect();
+            Some(Draft {
+                seeds: looks,
+                executors,
+                ..survey(Aim::Nesting(site), looks, escalated(candidate.silences + 2))
+            })
         }
     }
 }

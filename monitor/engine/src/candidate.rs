@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use racewatch_model::report::{Action, Verdict};
-use racewatch_model::{AccessId, Bytes, Form, Link, Location, Pid, Site};
+use racewatch_model::{AccessId, Bytes, Form, Link, Location, Pid, Site, Thread};
 
 use crate::sites::{SiteInfo, Sites};
 
@@ -57,6 +57,8 @@ pub(crate) enum Traffic {
 pub(crate) struct Candidate {
     pub subject: Subject,
     pub pid: Pid,
+    /// For a nesting, the thread that was last seen on its way there.
+    pub executor: Option<Thread>,
     /// Where two threads were last seen to meet.
     pub bytes: Option<Bytes>,
     /// How often two threads touched the same bytes with no common lock, and with one. For a nesting, `bare` says
@@ -93,6 +95,7 @@ impl Candidate {
         Self {
             subject,
             pid,
+            executor: None,
             bytes: None,
             bare: 0,
             guarded: 0,

@@ -62,6 +62,8 @@ pub(crate) struct Trace {
     pub spawns: Vec<Point>,
     /// It has made a call by which threads can wait for each other.
     pub calls_kernel: bool,
+    /// The next run may get further.
+    pub has_learned_dead_end: bool,
     /// When values from several loads were compared, stored or made an address, once two critical sections had begun.
     pub combinations: Vec<(u32, u64)>,
     /// For each bit of a taint, the load that it stands for.
@@ -86,6 +88,7 @@ impl Trace {
             frees: Vec::new(),
             spawns: Vec::new(),
             calls_kernel: false,
+            has_learned_dead_end: false,
             combinations: Vec::new(),
             loads: [None; 64],
             load_count: 0,

@@ -84,7 +84,11 @@ impl Search {
     }
 
     /// In a cycle each lock is both an outer and an inner one.
-    pub(super) fn nested(&mut self, pid: Pid, NestedLocks { at, outer, inner }: NestedLocks) {
+    pub(super) fn nested(
+        &mut self,
+        thread @ Thread { pid, .. }: Thread,
+        NestedLocks { at, outer, inner }: NestedLocks,
+    ) {
         for (known, lock) in self.nested.iter_mut().zip([outer, inner]) {
             if known.len() >= MAX_NESTED_LOCKS {
                 known.clear();
@@ -93,7 +97,10 @@ impl Search {
         }
         let may_close_cycle = self.nested[1].contains(&outer) && self.nested[0].contains(&inner);
         if self.threads.is_concurrent(pid) {
-            self.queue.update(Subject::Nesting(at), pid, &self.sites, |it| it.bare |= u64::from(may_close_cycle));
+            self.queue.update(Subject::Nesting(at), pid, &self.sites, |it| {
+                it.bare |= u64::from(may_close_cycle);
+                it.executor = Some(thread);
+            });
         }
     }
 

@@ -52,7 +52,7 @@ pub enum Observation<'a> {
     },
     /// Looking ahead saw a thread take one lock inside another.
     Nested {
-        pid: Pid,
+        thread: Thread,
         locks: NestedLocks,
     },
     /// A watch has shown a nesting that was not known.
@@ -200,7 +200,7 @@ impl Search {
             Observation::Elapsed { watched, cpu } => self.earn(now, watched, cpu),
             Observation::Host { span, others } => self.host.update(now, span, others),
             Observation::Foreseen { thread, sightings } => self.foreseen(now, thread, sightings),
-            Observation::Nested { pid, locks } => self.nested(pid, locks),
+            Observation::Nested { thread, locks } => self.nested(thread, locks),
             Observation::NewNesting(watch) => self.new_nesting(watch),
             Observation::Sampled { thread, sighting } => self.sighted(thread, &sighting, false),
             Observation::Changed { pid, bytes, in_runtime } => self.changed(pid, bytes, in_runtime),

@@ -13,6 +13,7 @@ use crate::{FOLLOWED_STEPS, Lookahead, View, access, stack};
 const MAX_FRAMES: usize = 32;
 const STEPS_OF_A_FRAME: u32 = 900;
 const STRAYING_RUNS: usize = 16;
+const ABORTS: usize = 4;
 /// How many calls before the one that a frame waits in are tried as the acquisition, and how long each is run for.
 const CALLS_TRIED: usize = 24;
 const STEPS_TO_A_LOCK: u32 = 90;
@@ -61,7 +62,7 @@ impl Lookahead {
             caller.is_none_or(|(loaded, at)| !loaded.module.runs_runtime_at(loaded.site(at).address))
         };
         for frame in (0..=callers.len().min(MAX_FRAMES)).filter(|&frame| is_run(frame)) {
-            let trace = self.walk_from(view, snapshot, frame, Manner::Following).run(STEPS_OF_A_FRAME);
+            let trace = self.past_wait(view, snapshot, frame);
             let sections = &trace.sections.all;
             for (index, section) in sections.iter().enumerate() {
                 let lock = section.lock.address;
@@ -86,6 +87,13 @@ impl Lookahead {
             }
         }
         held
+    }
+
+    /// What a thread waits for has not happened, so the code after its wait may find that and abort, as Rust's `join` does.
+    fn past_wait(&mut self, view: View, snapshot: &Snapshot, frame: usize) -> Trace {
+        let mut run = || self.walk_from(view, snapshot, frame, Manner::Following).shun_aborts().run(STEPS_OF_A_FRAME);
+        let first = run();
+        (0..ABORTS).fold(first, |trace, _| if trace.has_learned_dead_end { run() } else { trace })
     }
 
     /// The stack at which the thread took `lock`, and whether the address is sure to be that lock's.

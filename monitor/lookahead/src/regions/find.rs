@@ -149,8 +149,11 @@ fn is_checked_again(trace: &Trace, region: &Region) -> bool {
     // owner or a version, they are reached by an index or by what is loaded under the same lock.
     let remembered = trace.steps.iter().filter(|step| in_opening(step)).fold(0, |all, step| all | step.taint);
     let is_searched_for = |step: &Step| step.access().operand.index.is_some() || step.led_by & remembered != 0;
+    let is_found_again = |step: &Step| earlier(step).is_some_and(|it| in_opening(it) && is_searched_for(it));
+    // The key may lie in shared memory too.
     let looks_up_again = |step: &Step| {
-        earlier(step).is_some_and(|it| in_opening(it) && is_searched_for(it)) && step.compared & remembered == 0
+        let mut sides = trace.steps[..region.last].iter().filter(|it| it.taint & step.compared != 0);
+        step.compared & remembered == 0 && earlier(step).is_some_and(in_opening) && sides.any(is_found_again)
     };
     let validates = |step: &Step| {
         let is_live = step.tested.is_some_and(|(frame, _)| trace.route.is_live(frame, b.point));

@@ -20,6 +20,8 @@ use crate::{Known, Loaded, View, stack};
 const FLIP_GUESSED: f32 = 0.25;
 const FLIP_STALE: f32 = 0.03;
 const FLIP_STRAYING: f32 = 0.4;
+/// How many explorations stay true to their guesses. Only those get through the many branches that hash a guessed key.
+const STEADY: f32 = 0.25;
 /// How often it starts in an outer frame. Code that calls a busy library is seldom sampled itself.
 const START_FURTHER_OUT: f32 = 0.4;
 /// A flipped branch that ends in an abort within this many instructions is not flipped again.
@@ -97,6 +99,9 @@ pub(crate) struct Walk<'a> {
     unwinds: u32,
     /// After this many rounds, a loop is left.
     rounds: u8,
+    is_steady: bool,
+    /// Shared state that leads straight to an abort is taken to be about to change.
+    shuns_aborts: bool,
     branches: FxHashMap<(u32, u64), u8>,
     last_choice: Option<(Site, bool, u32)>,
     /// The state at the start of the current block, and its place in the route once something has needed it.
@@ -111,7 +116,8 @@ pub(crate) struct Walk<'a> {
 
 impl<'a> Walk<'a> {
     pub fn new(view: View<'a>, snapshot: &'a Snapshot, knowledge: &'a mut Knowledge, manner: Manner) -> Self {
-        let rounds = if manner == Manner::Following { 8 } else { knowledge.rng.u8(2..7) };
+        let is_steady = manner == Manner::Following || manner == Manner::Exploring && knowledge.rng.f32() < STEADY;
+        let rounds = if is_steady { 8 } else { knowledge.rng.u8(2..7) };
         Self {
             view,
             knowledge,
@@ -125,6 +131,8 @@ impl<'a> Walk<'a> {
             time: 0,
             unwinds: 0,
             rounds,
+            is_steady,
+            shuns_aborts: false,
             branches: FxHashMap::default(),
             last_choice: None,
             block_start: None,
@@ -143,6 +151,12 @@ impl<'a> Walk<'a> {
         if self.returned {
             self.cpu.set(Reg::RAX, Value { trust: Trust::Stale, ..Value::default() });
         }
+    }
+
+    /// It takes a run that has aborted to learn where not to go.
+    pub fn shun_aborts(mut self) -> Self {
+        self.shuns_aborts = true;
+        self
     }
 
     pub fn look_out_for(&mut self, site: Site) {
@@ -319,23 +333,27 @@ impl<'a> Walk<'a> {
         let visits = self.branches.entry((frame, self.ip)).or_default();
         *visits = visits.saturating_add(1);
         let (visits, natural, exploring) = (*visits, condition.bits == 1, self.manner == Manner::Exploring);
-        // A lookup under a lock is worth following to its end.
+        // A lookup under a lock is worth following to its end. A hash that is cut short would lead it astray.
         let is_lookup =
-            condition.trust == Trust::Stale && self.manner != Manner::Straying && self.trace.sections.holds_any();
+            (self.is_steady || exploring && condition.trust != Trust::Guessed) && self.trace.sections.holds_any();
         let rounds = if is_lookup { LOOKUP_ROUNDS } else { self.rounds };
         let flip = match condition.trust {
             _ if visits > 6 * rounds => return self.abandon_frame(),
             _ if visits > rounds && natural && target < next => 1.0,
             _ if visits > 2 * rounds => 0.4,
             _ if self.manner == Manner::Straying => FLIP_STRAYING,
-            Trust::Guessed if exploring => FLIP_GUESSED,
-            Trust::Stale if exploring => FLIP_STALE,
-            _ => 0.0,
+            _ if self.is_steady => 0.0,
+            Trust::Guessed => FLIP_GUESSED,
+            Trust::Stale => FLIP_STALE,
+            Trust::Sure => 0.0,
         };
         let mut taken = natural != (flip > 0.0 && self.knowledge.rng.f32() < flip);
-        if taken != natural || condition.trust == Trust::Guessed {
+        let is_guess = taken != natural || condition.trust == Trust::Guessed;
+        if is_guess || self.shuns_aborts && condition.trust == Trust::Stale {
             taken ^= self.knowledge.dead_ends.contains(&(site, taken));
             self.last_choice = Some((site, taken, self.time));
+        }
+        if is_guess {
             self.frames.last_mut()?.last_guess = self.time;
         }
         // When following, the first load's value is known, and what it is compared with is unlikely to have changed.
@@ -378,7 +396,7 @@ impl<'a> Walk<'a> {
     fn note_dead_end(&mut self) {
         if let Some((site, taken, _)) = self.last_choice.take().filter(|choice| self.time - choice.2 < DEAD_END_REACH) {
             self.knowledge.dead_ends.remove(&(site, !taken));
-            self.knowledge.dead_ends.insert((site, taken));
+            self.trace.has_learned_dead_end |= self.knowledge.dead_ends.insert((site, taken));
         }
     }
 

@@ -44,6 +44,7 @@ void either_way(void) { if (get() > 0) { add(-1); sink = 1; } else { add(5); ran
 void two_getters(void) { long first = get(); sink = first + get_y(); }
 void update_by_name(void) { LOCKED(long seen = *named()); LOCKED(*named() = seen + 1); sink = 0; }
 void update_by_key(long key) { LOCKED(long seen = *keyed(key)); LOCKED(*keyed(key) = seen + 1); sink = 0; }
+void update_by_shared_key(void) { LOCKED(long seen = *keyed(owner)); LOCKED(*keyed(owner) = seen + 1); sink = 0; }
 void drop_then_test(void) { take(); if (get() == 0) rand(); sink = 0; }
 void draw_number(void) { counter++; sink = counter; }
 #define SPINNING(statement) while (atomic_exchange(&state, 1)) continue; statement; atomic_store_explicit(&state, 0, memory_order_release)

@@ -112,7 +112,7 @@ fn two_reads_are_a_pair_only_if_they_are_combined_and_a_writer_changes_both_at_o
 #[test]
 fn an_update_is_followed_through_a_lookup() {
     for program in PROGRAMS.iter() {
-        for function in ["update_by_name", "update_by_key"] {
+        for function in ["update_by_name", "update_by_key", "update_by_shared_key"] {
             let update = breach(program, function, 3, 4).expect(function);
             assert_eq!((update.link, update.is_split), (Link::Update, true));
         }

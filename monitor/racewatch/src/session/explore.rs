@@ -22,7 +22,7 @@ impl Session {
         let Foresight { sightings, nestings } = self.lookahead.explore(target.view(), snapshot, place);
         sightings.iter().for_each(|sighting| self.tally.ran_in(sighting.access.site.module));
         self.observe(Observation::Foreseen { thread: snapshot.thread, sightings: &sightings });
-        nestings.into_iter().for_each(|locks| self.observe(Observation::Nested { pid: snapshot.thread.pid, locks }));
+        nestings.into_iter().for_each(|locks| self.observe(Observation::Nested { thread: snapshot.thread, locks }));
     }
 
     pub(super) fn look_ahead_of_sleeper(&mut self, thread: Thread) {
