@@ -43,10 +43,11 @@ fn deadlocks_are_confirmed_as_they_form_over_every_kind_of_lock() {
         ("deadlock_upgrade.c", 1),
         ("deadlock_rust_rwlock.rs", 2),
         ("deadlock_rust_match_guard.rs", 1),
+        ("deadlock_join_holding_results.rs", 2),
     ];
     for (name, threads) in expected {
         let program = Program::build(name);
-        if name.ends_with(".rs") {
+        if name.contains("_rust_") {
             program.strip();
         }
         let finding = program.start().first_confirmed();

@@ -38,6 +38,8 @@ pub struct Shape {
     pub is_split: bool,
     /// A lock is held from the first access to the last.
     pub is_locked: bool,
+    /// The other thread made the same update, but under another key.
+    pub is_elsewhere: bool,
     /// No guess lies on the way from the thread's real state to the last access.
     pub is_sure: bool,
     /// The last access loads a value that is compared for equality with a variable, and one that a branch rests on.

@@ -37,13 +37,19 @@ pub(super) fn rule(evidence: &Evidence, shape: Shape, last: Side) -> Ruling {
         is_race,
         conclusive: shape.is_sure || shape.link != Link::Update,
         is_general: false,
-        wants_witness: false,
+        wants_witness: shape.is_elsewhere,
     };
     let (verdict, reason) = match shape.link {
         _ if evidence.any(|side| side.code == Code::Runtime) => (Verdict::Benign, "The language runtime came between."),
         Link::Update if shape.is_straight && is_race => {
             return ruling(Kind::DataRace, Verdict::Confirmed, LOST_UPDATE, super::race::FIX);
         }
+        Link::Update if shape.is_elsewhere => (
+            Verdict::Suspected,
+            "A value is read in one critical section and a value computed from it is stored in another. Threads do so at \
+             the same time and share their keys, but two have not been caught on the same one; \
+             a lock for each key would look the same.",
+        ),
         Link::Update if !shape.is_sure => (
             Verdict::Suspected,
             "Another thread wrote the bytes while this one was about to load them and store a value computed from \

@@ -139,9 +139,18 @@ fn nothing_that_synchronises_pages_without_a_lost_update() {
 }
 
 fn region(link: Link, change: impl FnOnce(&mut Shape, &mut Evidence)) -> Ruling {
-    let [is_split, is_locked, is_compared, is_tested, is_straight, trusts_pointer] = [false; 6];
-    let mut shape =
-        Shape { link, is_split, is_locked, is_sure: true, is_compared, is_tested, is_straight, trusts_pointer };
+    let [is_elsewhere, is_split, is_locked, is_compared, is_tested, is_straight, trusts_pointer] = [false; 7];
+    let mut shape = Shape {
+        link,
+        is_elsewhere,
+        is_split,
+        is_locked,
+        is_sure: true,
+        is_compared,
+        is_tested,
+        is_straight,
+        trusts_pointer,
+    };
     let mut evidence = evidence(Write, |it| it.sides[0] = side(0x10, Read));
     change(&mut shape, &mut evidence);
     rule(&Evidence { story: Story::Region { shape, last: side(0x30, Write) }, ..evidence })

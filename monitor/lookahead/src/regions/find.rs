@@ -153,7 +153,8 @@ fn is_checked_again(trace: &Trace, region: &Region) -> bool {
     // The key may lie in shared memory too.
     let looks_up_again = |step: &Step| {
         let mut sides = trace.steps[..region.last].iter().filter(|it| it.taint & step.compared != 0);
-        step.compared & remembered == 0 && earlier(step).is_some_and(in_opening) && sides.any(is_found_again)
+        let is_repeated = std::iter::successors(earlier(step), |it| earlier(it)).any(in_opening);
+        step.compared & remembered == 0 && is_repeated && sides.any(is_found_again)
     };
     let validates = |step: &Step| {
         let is_live = step.tested.is_some_and(|(frame, _)| trace.route.is_live(frame, b.point));

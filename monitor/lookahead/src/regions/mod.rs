@@ -88,7 +88,7 @@ fn turns(trace: &Trace, region: &Region) -> Turns {
 impl Lookahead {
     /// For a thread that was held on its way to the `known` bytes.
     pub fn breach(&mut self, view: View, snapshot: &Snapshot, known: Known, intrusion: Intrusion) -> Option<Breach> {
-        let (trace, region) = (0..TRIES).find_map(|_| {
+        let here = (0..TRIES).find_map(|_| {
             let trace = self.one_pass(view, snapshot, known);
             let first = trace.steps.iter().position(|step| step.address() == Some(known.address))?;
             let is_at_hand = |region: &Region| region.first == first && entry::is_unhindered(&trace, region, 0);
@@ -96,7 +96,9 @@ impl Lookahead {
             regions.sort_by_key(|region| std::cmp::Reverse(region.link));
             let region = regions.into_iter().find(|it| self.is_broken(view, snapshot, known, &trace, it, intrusion))?;
             Some((trace, region))
-        })?;
+        });
+        let is_elsewhere = here.is_none();
+        let (trace, region) = here.or_else(|| self.update_of_another_key(view, snapshot, intrusion))?;
         let (first, last) = (&trace.steps[region.first], &trace.steps[region.last]);
         let callers = stack::caller_sites(view, snapshot);
         let is_split = trace.sections.apart(first.time(), last.time()).is_some();
@@ -105,12 +107,15 @@ impl Lookahead {
             link: region.link,
             is_split,
             is_locked: trace.sections.throughout(first.time(), last.time()).has_exclusive(),
+            is_elsewhere,
             is_sure: last.last_guess == 0
+                && !is_elsewhere
                 && if is_split {
                     match turns(&trace, &region) {
                         Turns::None => true,
                         Turns::Compared(words) => {
-                            intrusion.site == last.point.site && self.is_open_to_others(last, words, snapshot)
+                            intrusion.site == last.point.site
+                                && self.is_open_to_others(last.point.site, words, snapshot)
                         }
                         Turns::Possible => false,
                     }
@@ -133,13 +138,34 @@ impl Lookahead {
         Some(Breach { shape, first: visit(first), last: visit(last) })
     }
 
+    /// Among many keys, two threads seldom want the same one during a hold. It tells nearly as much if the intruder has just
+    /// ended the same update with no lock across it, on bytes that other threads update too.
+    fn update_of_another_key(
+        &mut self,
+        view: View,
+        snapshot: &Snapshot,
+        intrusion: Intrusion,
+    ) -> Option<(Trace, Region)> {
+        intrusion.wrote?;
+        let trace = self.follow(view, snapshot, None, Manner::Following);
+        let region = find::regions(&trace).into_iter().find(|region| {
+            let (first, last) = (&trace.steps[region.first], &trace.steps[region.last]);
+            (region.link, last.point.site, last.last_guess) == (Link::Update, intrusion.site, 0)
+                && last.address() != Some(intrusion.address)
+                && trace.sections.apart(first.time(), last.time()).is_some()
+                && !trace.sections.throughout(first.time(), last.time()).has_exclusive()
+                && entry::is_unhindered(&trace, region, 0)
+                && !matches!(turns(&trace, region), Turns::Possible)
+        })?;
+        self.is_open_to_others(intrusion.site, intrusion.address.0, intrusion.snapshot).then_some((trace, region))
+    }
+
     /// Whether another thread has been let through to `last` by the very same `words`. They cannot then name an owner.
-    fn is_open_to_others(&mut self, last: &Step, words: u64, snapshot: &Snapshot) -> bool {
+    fn is_open_to_others(&mut self, last: Site, words: u64, snapshot: &Snapshot) -> bool {
         if self.passages.len() >= REMEMBERED_PASSAGES {
             self.passages.clear();
         }
-        let first_through =
-            *self.passages.entry((snapshot.thread.pid, last.point.site, words)).or_insert(snapshot.thread.tid);
+        let first_through = *self.passages.entry((snapshot.thread.pid, last, words)).or_insert(snapshot.thread.tid);
         first_through != snapshot.thread.tid
     }
 

@@ -137,6 +137,25 @@ fn an_update_behind_a_comparison_is_sure_once_a_second_thread_has_got_past_it() 
 }
 
 #[test]
+fn an_update_of_another_key_counts_once_two_threads_have_stored_to_that() {
+    for program in PROGRAMS.iter() {
+        let (mut lookahead, ours) = (Lookahead::new(1), program.entering("split_update", &[]));
+        let mut accesses =
+            lookahead.explore(program.view(), &program.entering("set", &[1]), Place::Chosen).sightings.into_iter();
+        let store = accesses.find(|it| it.access.writes()).unwrap().access.site;
+        let mut breach = |address, site, tid| {
+            let mut theirs = ours.clone();
+            theirs.thread.tid = Tid(tid);
+            let intrusion = Intrusion { site, address, snapshot: &theirs, wrote: Some(4) };
+            lookahead.breach(program.view(), &ours, Known { address, size: 8, value: 3 }, intrusion)
+        };
+        let own_store = breach(program.address_of("x"), store, 2).unwrap().last.access.site;
+        let shapes = [2, 2, 3].map(|tid| breach(program.address_of("y"), own_store, tid).map(|it| it.shape));
+        assert_eq!(shapes.map(|it| it.map(|it| (it.is_elsewhere, it.is_sure))), [None, None, Some((true, false))]);
+    }
+}
+
+#[test]
 fn an_update_by_the_thread_whose_turn_it_is_proves_nothing() {
     for program in PROGRAMS.iter() {
         assert_eq!(breach(program, "takes_turns", 3, 4).map(|shape| shape.is_sure), Some(false));
