@@ -1,6 +1,5 @@
 // kind: clean
 // Parsers are popped from a Vec and pushed back by a guard's Drop. A parser that is out has one owner.
-#[path="/work/main/tests/programs/rig.rs"]
 mod rig;
 
 use std::sync::Mutex;

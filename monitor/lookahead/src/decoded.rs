@@ -66,6 +66,8 @@ impl Decoded {
         let ops = if callee == Callee::Program { self.decode(module, site) } else { Vec::new() };
         let name = ops.last().and_then(|op| module.image.branch_name(&op.instruction));
         let (known, inspection) = (name.and_then(calls::classify), name.and_then(calls::inspection));
+        let known = known
+            .or_else(|| ops.last().filter(|op| name.is_none() && is_last_call(module, op)).map(|_| Call::NoReturn));
         self.instructions += ops.len() + 2;
         self.blocks.entry(site).or_insert(Rc::new(Block { ops, known, inspection, callee })).clone()
     }
@@ -99,6 +101,13 @@ impl Decoded {
         ops.shrink_to_fit();
         ops
     }
+}
+
+/// Where there are no names, a call that never returns is known by the trap that LLVM puts after it.
+fn is_last_call(module: &Module, Op { instruction, .. }: &Op) -> bool {
+    matches!(instruction.flow_control(), FlowControl::Call | FlowControl::IndirectCall)
+        && module.is_rust
+        && matches!(module.image.read(FileAddr(instruction.next_ip()), 2).as_deref(), Some([0x0f, 0x0b] | [0xcc, _]))
 }
 
 fn callee(module: &Module, at: FileAddr) -> Callee {

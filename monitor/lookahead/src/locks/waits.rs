@@ -70,7 +70,9 @@ impl Lookahead {
                 .iter()
                 .any(|it| it.access().writes() && it.address() == test.address() && before.covers(it.time()))
         };
-        let is_tested = tests(&again, before).next().is_some();
+        // A test whose outcome is a guess rests on something that the mutex does not guard, such as the clock.
+        let is_tested =
+            tests(&again, before).any(|test| test.tested.is_some_and(|(_, time)| time != before.last_guess));
         let predicate = match ends_in_wait(&again, before, futex) {
             true if is_tested || tests(&trace, &section).next().is_some() => Predicate::Unmet,
             _ if !is_tested => Predicate::Missing,
