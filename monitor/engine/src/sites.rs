@@ -210,7 +210,8 @@ impl Sites {
         });
         let site = &mut self.all[index as usize];
         // One place may be the way into several regions. The gravest of those that are likely to run stands for them.
-        if sighting.access.entry() > site.access.entry() && sighting.odds > 0.2 {
+        // The latest is taken, since an operand may name a register that held the address only by chance.
+        if sighting.access.entry().is_some_and(|link| Some(link) >= site.access.entry()) && sighting.odds > 0.2 {
             site.access = sighting.access;
         }
         site.source = site.source.filter(|source| source.straight).or(sighting.source).or(site.source);

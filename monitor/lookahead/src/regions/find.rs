@@ -99,7 +99,7 @@ fn is_followed_by_store(trace: &Trace, load: usize) -> bool {
 }
 
 /// Two stores in one critical section, or a mark that is set and taken back with none. Where each has a section of
-/// its own the first value is mostly meant to be seen, unless it is the mere absence of the second.
+/// its own the first value is mostly meant to be seen, unless it is the mere absence of a second that follows at once.
 fn is_passing(trace: &Trace, a: &Step, b: &Step) -> bool {
     let is_constant = |step: &Step| step.stored.is_some_and(|value| value.taint == 0 && value.trust == Trust::Sure);
     let differ = a.stored.zip(b.stored).is_none_or(|(a, b)| a.bits != b.bits);
@@ -107,7 +107,7 @@ fn is_passing(trace: &Trace, a: &Step, b: &Step) -> bool {
     let clears = is_constant(a) && a.stored.is_some_and(|value| value.bits == 0) && !b.is_update();
     differ
         && if trace.sections.apart(a.time(), b.time()).is_some() {
-            clears
+            clears && b.last_gap < a.time()
         } else {
             is_locked || clears || is_constant(b)
         }
