@@ -136,7 +136,12 @@ impl Shrinker<'_> {
                 return Ok(());
             }
         }
-        let mut singles = singles.iter().chain(suspects);
+        // An order of two acquisitions may do by chance. One of two accesses names the variable.
+        let knowledge = &self.campaign.stage.knowledge;
+        let mut singles: Vec<_> = singles.iter().chain(suspects).collect();
+        singles
+            .sort_by_key(|it| it.goal.and_then(|id| knowledge[id].pair.as_ref()).is_some_and(|pair| !pair.is_of_data));
+        let mut singles = singles.into_iter();
         let mut promising = Vec::new();
         while let Some(single) = singles.next().filter(|_| !self.is_over()) {
             if self.offer(std::slice::from_ref(single), false)? {

@@ -59,7 +59,7 @@ pub struct Pair {
     pub opener: Option<PointId>,
     pub is_locked: bool,
     /// The bytes are no lock's own.
-    is_of_data: bool,
+    pub is_of_data: bool,
     pub location: Location,
     pub size: u64,
     pub storage: Storage,
