@@ -152,10 +152,12 @@ fn run_keeps_the_commands_streams_and_status() {
     let script = "sleep 0.3; ulimit -n; ls /proc/self/fd; grep Sig[BI] /proc/self/status";
     let output = racewatch(["run", "--duration", "50ms", "--", "sh", "-c", script]);
     assert_eq!(stdout(&output), succeed(Command::new("sh").args(["-c", script])));
+    // The highest bits are for the C library's own signals.
+    let script = "grep SigIgn /proc/self/status | tail -c 5";
     let deaf = |words: &[&str]| {
         succeed(Command::new("env").arg("--ignore-signal=INT,HUP").args(words).args(["sh", "-c", script]))
     };
-    assert_eq!(deaf(&[RACEWATCH, "run", "--duration", "50ms", "--"]), deaf(&[]));
+    assert_eq!(deaf(&[RACEWATCH, "run", "--"]), deaf(&[]));
 }
 
 #[test]
