@@ -70,7 +70,7 @@ def run(options: Options) -> None:
         raise Failure("this needs root; run `sudo python3 -m bench overhead`")
     tables.heading(f"Slowdown ± standard error, over {2 * options.rounds} rounds", "program", "slowdown")
     means, errors = [], []
-    for workload in workloads.choose(options):
+    for workload in filter(lambda each: each.is_timeable, workloads.choose(options)):
         rounds = [slowdown(workload, options, count % 2) for count in range(2 * options.rounds)]
         means.append(statistics.fmean(rounds))
         errors.append(statistics.stdev(rounds) / math.sqrt(len(rounds)))

@@ -28,6 +28,7 @@ class Workload:
     server: str = ""
     before_server: str = ""
     before_work: str = ""
+    is_timeable: bool = True  # its time is that of its work, and not of spinning threads or the disk
 
 
 WORKLOADS = [
@@ -48,8 +49,9 @@ WORKLOADS = [
     Workload(
         "redis-server",
         "redis-benchmark -h 127.0.0.1 -p {port} -q -c 50 -r 100000 -n {amount} set key:__rand_int__ value",
-        40_000,
+        5000,
         server="redis-server --bind 127.0.0.1 --port {port} --dir {folder} --io-threads 3 --io-threads-do-reads yes",
+        is_timeable=False,
     ),
     Workload(
         "mariadbd",
@@ -59,6 +61,7 @@ WORKLOADS = [
         "--bind-address=127.0.0.1 --port={port} --innodb-flush-log-at-trx-commit=2",
         before_server="mariadb-install-db --no-defaults --user=root --datadir={folder}/data",
         before_work=SYSBENCH + " --mysql-user=root prepare",
+        is_timeable=False,
     ),
 ]
 

@@ -19,10 +19,6 @@ pub fn thread_cpu_time() -> Duration {
     read(ClockId::ThreadCPUTime)
 }
 
-pub fn process_cpu_time() -> Duration {
-    read(ClockId::ProcessCPUTime)
-}
-
 /// Makes the calling thread yield to the target, though not so far that a busy host starves it.
 pub fn run_in_background() {
     let _ = rustix::process::nice(5);
