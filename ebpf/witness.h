@@ -159,9 +159,13 @@ static __always_inline void herald(void *context, struct watch *watch, struct re
     }
 }
 
+static __always_inline bool is_on_holders_stack(struct watch *watch, struct record *hit, __u64 stack_pointer) {
+    return watch->holder.pid == hit->pid && stack_pointer - watch->holder.stack_pointer + 128 <= 256;
+}
+
 // An echo counts only for the thread, and the stack, that has just come through the herald.
 static __always_inline bool echoes(struct watch *watch, struct record *hit, __u64 stack_pointer, bool polls) {
-    if (watch->holder.tid != hit->tid || stack_pointer - watch->holder.stack_pointer + 128 > 256)
+    if (watch->holder.tid != hit->tid || !is_on_holders_stack(watch, hit, stack_pointer))
         return false;
     hit->address = watch->holder.address;
     hit->size = watch->holder.size;
@@ -204,7 +208,10 @@ int on_trap(struct perf_context *context) {
         foresee(probe, &registers, &hit);
     }
 
-    if (probe->kind == PROBE_HERALD)
+    // After a herald, a signal can move a goroutine to another thread and back. It must not meet itself there.
+    if (watch->hold != HOLD_FREE && watch->holder.tid != hit.tid && is_on_holders_stack(watch, &hit, stack_pointer))
+        watch->holder.tid = 0;
+    else if (probe->kind == PROBE_HERALD)
         herald(context, watch, &hit, writes, stack_pointer);
     else if (!is_echo && hit.size && meet(watch, &hit, writes))
         hit.flags |= HIT_COLLIDED;

@@ -3,6 +3,7 @@
 mod blind;
 mod cost;
 mod errors;
+mod fibers;
 mod finding;
 mod following;
 mod guards;
