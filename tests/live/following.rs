@@ -149,11 +149,10 @@ fn run_keeps_the_commands_streams_and_status() {
     assert_eq!(racewatch(["run", "--", "true"]).status.code(), Some(0));
     assert_eq!(racewatch(["run", "--", "sh", "-c", "kill -9 $$"]).status.code(), Some(137));
     // It outlives the watching, and inherits nothing of racewatch's.
-    let script = "sleep 0.3; ulimit -n; ls /proc/self/fd; grep Sig[BI] /proc/self/status";
+    // The higher bits of SigIgn include the C library's own signals, which depend on how a process was started.
+    let script = "sleep 0.3; ulimit -n; ls /proc/self/fd; grep SigBlk /proc/self/status; grep SigIgn /proc/self/status | tail -c 5";
     let output = racewatch(["run", "--duration", "50ms", "--", "sh", "-c", script]);
     assert_eq!(stdout(&output), succeed(Command::new("sh").args(["-c", script])));
-    // The highest bits are for the C library's own signals.
-    let script = "grep SigIgn /proc/self/status | tail -c 5";
     let deaf = |words: &[&str]| {
         succeed(Command::new("env").arg("--ignore-signal=INT,HUP").args(words).args(["sh", "-c", script]))
     };
