@@ -71,6 +71,19 @@ fn races_are_confirmed_in_every_language_and_kind_of_memory() {
 
 #[test]
 #[ignore = "needs root"]
+fn without_the_source_a_direct_assignment_is_confirmed_and_its_atomic_twins_are_not() {
+    let build = |name| Program::build_with(name, &["-fdebug-prefix-map=/=/nowhere/"]);
+    let flags = ["--budget", "5%", "--until", "any", "--duration", PATIENCE];
+    let finding = confirmed(&build("race_watermark.c").start().attach(&flags));
+    assert!(is_on_marks(&finding, "race_watermark.c") && finding.events[0].stack[0].source.is_none(), "{finding:#?}");
+    for name in ["clean_busy_hint.c", "clean_read_once.c"] {
+        let finding = watch_for(&build(name).start().pid(), &[], |finding| finding.verdict != Verdict::Benign);
+        assert_eq!(finding.verdict, Verdict::Suspected, "{finding:#?}");
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
 fn no_way_to_build_or_link_is_an_obstacle() {
     for compiler in [
         "gcc -O2 -static",

@@ -3,6 +3,7 @@
 //! Nothing is read before a question needs it. Every file comes from a target and is trusted in nothing: damage
 //! costs answers, which [`Symbols::problems`] accounts for, and never more than bounded time and memory.
 
+mod assignment;
 mod debuginfod;
 mod dwarf;
 mod flow;

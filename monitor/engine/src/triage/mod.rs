@@ -57,6 +57,8 @@ pub enum Written {
     InSmartPointer,
     /// The source line names the variable and calls nothing that could be an atomic operation.
     AsPlain,
+    /// GCC's columns leave room for the variable's name before the `=`, and for no cast or macro.
+    Assigned,
     /// GCC has made it an operand of an arithmetic instruction, which it does with no atomic or volatile access.
     Folded,
     /// GCC has moved a later store of the source ahead of it. It moves nothing across an atomic access, but may do so
@@ -121,7 +123,7 @@ pub struct Evidence {
     pub conduct: [Conduct; 2],
     /// The bytes have been seen with two different values.
     pub varies: bool,
-    /// Some site changes them with a locked instruction, spins on them, or uses them as a sequence number.
+    /// Some site changes them with a locked instruction or before a fence, spins on them, or uses them as a sequence number.
     pub synchronises: bool,
     /// An end of the region and the other thread's access form a confirmed race.
     pub races: bool,

@@ -55,7 +55,7 @@ pub(super) fn explanation(evidence: &Evidence) -> Option<&'static str> {
         _ if evidence.declared == Declared::Synchronisation => "The variable is an atomic or part of a lock.",
         _ if evidence.any(|side| side.written == Written::AsAtomic) => "The access is an atomic operation.",
         _ if evidence.synchronises || evidence.any(|side| side.access.form == Form::Atomic) => {
-            "The word is used for synchronisation: with locked instructions, in a spin loop or as a sequence number."
+            "The word is used for synchronisation: with locked instructions or fences, in a spin loop or as a sequence number."
         }
         // A runtime's write against the program's access stays suspected: it may be a use after free.
         _ if evidence.sides.iter().all(is_runtime)
@@ -129,6 +129,9 @@ pub(super) fn proof(evidence: &Evidence) -> Option<&'static str> {
         }
         _ if is_plain && evidence.any(|side| side.written == Written::AsPlain) => {
             "The type is not atomic and the source line accesses it directly."
+        }
+        _ if is_plain && evidence.any(|side| side.written == Written::Assigned) => {
+            "The type is not atomic, and the columns in the debug information show a direct assignment to it."
         }
         _ if is_plain && evidence.any(|side| side.written == Written::Folded) => {
             "The type is not atomic, and the compiler has merged the access into another instruction, as it never does \

@@ -17,6 +17,7 @@ pub(super) fn rule(evidence: &Evidence, shape: Shape, last: Side) -> Ruling {
     let is_race = !shape.is_split && !is_atomic;
     let is_plain = is_race && matches!(evidence.declared, Declared::Plain { .. });
     let is_proved = is_race && (evidence.races || [evidence, &with_last].into_iter().any(|it| proof(it).is_some()));
+    let is_plain_store = matches!(evidence.sides[0].written, Written::Assigned | Written::Moved);
     let excuse = explanation(evidence).filter(|_| is_race || shape.link == Link::Passing && !shape.is_split);
     // Atomics are there to be read again and again, and a second look is how a thread checks that nothing has changed.
     let is_deliberate = match shape.link {
@@ -91,7 +92,7 @@ pub(super) fn rule(evidence: &Evidence, shape: Shape, last: Side) -> Ruling {
             "A thread stores a value and reads it back, and another thread stored a different one; a program that wants \
              the latest value would look the same.",
         ),
-        Link::Passing if is_proved || is_plain && shape.is_locked && evidence.sides[0].written == Written::Moved => (
+        Link::Passing if is_proved || is_plain && shape.is_locked && is_plain_store => (
             Verdict::Confirmed,
             "A thread gives a plain variable a passing value before its final one, and another thread reads it with \
              nothing to keep it from seeing the first.",

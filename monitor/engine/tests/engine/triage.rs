@@ -89,7 +89,14 @@ fn the_language_or_the_source_can_rule_an_atomic_out() {
     assert_eq!(verdict(Read, |it| it.sides[0].code = Code::Unsafe), Confirmed);
     let both_unsafe = |it: &mut Evidence| (it.sides[0].code, it.sides[1].code) = (Code::Unsafe, Code::Unsafe);
     assert_eq!([Read, Write].map(|other| verdict(other, both_unsafe)), [Suspected, Confirmed]);
-    for written in [Written::InGo, Written::InRust, Written::InStandardLibrary, Written::AsPlain, Written::Folded] {
+    for written in [
+        Written::InGo,
+        Written::InRust,
+        Written::InStandardLibrary,
+        Written::AsPlain,
+        Written::Assigned,
+        Written::Folded,
+    ] {
         assert_eq!(verdict(Read, |it| it.sides[0].written = written), Confirmed);
     }
     assert_eq!(verdict(Read, |it| it.sides[1].written = Written::InGo), Suspected);

@@ -17,7 +17,12 @@ pub fn surroundings(module: &Module, at: FileAddr) -> Surroundings {
     }
 }
 
-pub fn written(symbols: &Symbols, access: &Access, surroundings: &Surroundings) -> Option<Written> {
+pub fn written(
+    symbols: &Symbols,
+    access: &Access,
+    surroundings: &Surroundings,
+    variable: Option<&str>,
+) -> Option<Written> {
     let at = access.site.address;
     let version = symbols.gcc_version(at)?;
     // It does turn some volatile decrements into one instruction, so only loads count.
@@ -28,7 +33,8 @@ pub fn written(symbols: &Symbols, access: &Access, surroundings: &Surroundings) 
         [only] => only.file.clone().zip(only.line),
         _ => None,
     };
-    let (file, own) = line(at)?;
     let mut earlier = surroundings.stores_just_before.iter().copied().filter_map(line);
-    earlier.any(|other| other.0 == file && other.1 > own).then_some(Written::Moved)
+    let is_moved = line(at).is_some_and(|(file, own)| earlier.any(|other| other.0 == file && other.1 > own));
+    let is_assigned = access.writes() && variable.is_some_and(|variable| symbols.assigns_directly(at, variable));
+    is_assigned.then_some(Written::Assigned).or(is_moved.then_some(Written::Moved))
 }

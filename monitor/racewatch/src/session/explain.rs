@@ -158,7 +158,7 @@ pub fn written(
         Language::Cpp if source::is_smart_pointer(frames) => Written::InSmartPointer,
         Language::Cpp if source::is_standard_container(&frames[0]) => Written::InStandardLibrary,
         _ if frames[0].source.as_deref().zip(variable).is_some_and(is_direct) => Written::AsPlain,
-        _ => compiler::written(symbols, access, surroundings).unwrap_or(Written::Unknown),
+        _ => compiler::written(symbols, access, surroundings, variable).unwrap_or(Written::Unknown),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::PathBuf;
 
-use gimli::UnitRef;
+use gimli::{ColumnType, LineRow, UnitRef};
 
 use super::{RangeTable, Reader};
 use crate::limits::Ledger;
@@ -52,6 +52,25 @@ impl Lines {
     pub fn iter(&self) -> impl Iterator<Item = &(Range<u64>, Line)> {
         self.0.0.iter()
     }
+}
+
+/// The table keeps no columns, as they are wanted only for a finding.
+pub(super) fn room_before(unit: UnitRef<'_, Reader>, address: u64) -> Option<usize> {
+    let rows = || {
+        let mut rows = unit.line_program.clone().map(|program| program.rows());
+        std::iter::from_fn(move || Some(*rows.as_mut()?.next_row().ok()??.1))
+    };
+    let column = |row: &LineRow| match row.column() {
+        ColumnType::Column(column) => Some(column.get()),
+        ColumnType::LeftEdge => None,
+    };
+    let covers =
+        |(row, next): &(LineRow, LineRow)| !row.end_sequence() && (row.address()..next.address()).contains(&address);
+    let (own, _) = rows().zip(rows().skip(1)).find(covers)?;
+    let is_start = |row: &LineRow| row.is_stmt() && (row.file_index(), row.line()) == (own.file_index(), own.line());
+    let end = column(&own)?;
+    let start = rows().filter(is_start).filter_map(|row| column(&row)).filter(|&start| start <= end).max()?;
+    (end - start).try_into().ok()
 }
 
 pub(super) fn path(unit: UnitRef<'_, Reader>, index: u64) -> Option<String> {

@@ -34,6 +34,21 @@ impl<'a> Die<'a> {
         calls
     }
 
+    /// The variables and parameters of this function or inlined call alone, even those that have been optimised away.
+    pub fn own_variables(&self, fuel: &Fuel) -> Option<Vec<Self>> {
+        let declared = self.reference(dw::DW_AT_abstract_origin).unwrap_or_else(|| self.clone());
+        let (mut variables, mut call_depth) = (Vec::new(), None);
+        declared.unit.walk(declared.offset(), fuel, is_variable, |die| {
+            call_depth.take_if(|depth| die.depth() <= *depth);
+            if die.tag() == dw::DW_TAG_inlined_subroutine {
+                call_depth.get_or_insert(die.depth());
+            } else if is_variable(die.tag()) && call_depth.is_none() && fuel.burn(16).is_some() {
+                variables.push(die);
+            }
+        })?;
+        Some(variables)
+    }
+
     /// The variables and parameters of this function, and of the calls inlined into it.
     pub fn locals(&self, fuel: &Fuel) -> Vec<Local<'a>> {
         let frame = self.pieces_of(dw::DW_AT_frame_base).first().copied();

@@ -171,6 +171,12 @@ impl<'a> Unit<'a> {
         self.parsed.lines.get_or_init(|| Lines::new(self.own(), &self.info.ledger))
     }
 
+    /// How many columns lie between the start of its statement and the place that the instruction is given.
+    pub fn room_before(self, address: u64) -> Option<usize> {
+        // The table's charge bounds the size of its program.
+        self.lines().at(address).and_then(|_| super::lines::room_before(self.own(), address))
+    }
+
     /// The path of one of the line table's files.
     pub fn file(self, index: u64) -> Option<String> {
         super::lines::path(self.own(), index)

@@ -58,6 +58,20 @@ impl<'f> Types<'f> {
         if is_alias(ty) { self.deeper()?.strip(&ty.type_of()?) } else { ty.definition(self.fuel) }
     }
 
+    /// Whether the type is `volatile` or `_Atomic`, under any typedefs.
+    pub fn is_qualified(self, ty: &Die<'_>) -> Option<bool> {
+        match ty.type_of() {
+            _ if matches!(ty.tag(), dw::DW_TAG_volatile_type | dw::DW_TAG_atomic_type) => Some(true),
+            Some(inner) if is_alias(ty) => self.deeper()?.is_qualified(&inner),
+            _ => Some(false),
+        }
+    }
+
+    pub fn has_member(self, record: &Die<'_>, name: &str) -> bool {
+        let members = self.strip(record).filter(Die::is_record).and_then(|record| self.members(&record));
+        members.iter().flatten().any(|member| member.name.as_deref() == Some(name))
+    }
+
     /// `u64::MAX` for a flexible array.
     pub fn size(self, ty: &Die<'_>) -> Option<u64> {
         let ty = self.strip(ty)?;
@@ -157,7 +171,7 @@ fn is_alias(ty: &Die<'_>) -> bool {
     )
 }
 
-fn is_pointer(ty: &Die<'_>) -> bool {
+pub(crate) fn is_pointer(ty: &Die<'_>) -> bool {
     matches!(ty.tag(), dw::DW_TAG_pointer_type | dw::DW_TAG_reference_type | dw::DW_TAG_rvalue_reference_type)
 }
 

@@ -55,7 +55,7 @@ impl Fixture {
         self.image().find_symbols(|name| name == symbol)[0].range.start
     }
 
-    fn lines(&self) -> Vec<(u32, String)> {
+    pub fn lines(&self) -> Vec<(u32, String)> {
         (1..).zip(fs::read_to_string(self.path(self.source)).unwrap().lines().map(str::to_owned)).collect()
     }
 
