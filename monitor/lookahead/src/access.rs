@@ -41,6 +41,14 @@ pub(crate) fn operand(instruction: &Instruction) -> Option<Operand> {
     })
 }
 
+/// Compilers prefer a locked instruction that changes nothing on the stack to `mfence`.
+pub(crate) fn is_full_fence(instruction: &Instruction) -> bool {
+    instruction.mnemonic() == Mnemonic::Mfence
+        || instruction.has_lock_prefix()
+            && instruction.memory_base() == Register::RSP
+            && instruction.try_immediate(1).is_ok_and(|operand| operand == 0)
+}
+
 fn site_of(module: ModuleId, instruction: &Instruction) -> Site {
     Site { module, address: FileAddr(instruction.ip()) }
 }

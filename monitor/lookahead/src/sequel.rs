@@ -7,6 +7,8 @@ use crate::walk::Manner;
 use crate::{Known, Lookahead, View};
 
 const STRAYING_RUNS: usize = 16;
+/// How many instructions apart the two accesses around a fence may be.
+const FENCE_REACH: u32 = 30;
 
 /// What may follow an access, on any of several paths. Times are in instructions from the access.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -17,9 +19,11 @@ pub struct Sequel {
     pub swaps_at: Option<u32>,
     /// The shared words that it stores to.
     pub stores: Vec<Store>,
-    /// The shared words that it loads without a lock.
+    /// The shared words that it loads without a lock, unless merely to make an address.
     pub loads: Vec<Load>,
     pub polls: Vec<Poll>,
+    /// The words that it stores to just before a full fence and a load. Only a protocol like Dekker's needs that order.
+    pub fenced: Vec<Addr>,
     /// The blocks that it frees.
     pub frees: Vec<Addr>,
 }
@@ -69,6 +73,11 @@ impl Sequel {
         self.feeds_swap |= opening.is_some_and(|step| step.feeds_swap);
         self.swaps_at = self.swaps_at.into_iter().chain(trace.first_swap).min();
         self.frees.extend(&trace.frees);
+        self.fenced.extend(trace.fences.iter().filter_map(|&fence| {
+            let [store, load] = trace.steps.get(fence.checked_sub(1)?..)?.first_chunk()?;
+            let is_ordered = store.access().writes() && !load.access().writes();
+            store.address().filter(|_| is_ordered && load.time() - store.time() <= FENCE_REACH)
+        }));
         for (step, sighting) in trace.steps.iter().zip(trace.sightings()).skip(opening.iter().count()) {
             let (Some(address), access) = (step.address(), sighting.access) else { continue };
             if access.writes() {
@@ -78,7 +87,10 @@ impl Sequel {
                     is_likely,
                     is_update: step.is_update() || step.stored.is_none(),
                 });
-            } else if !sighting.locks.has_exclusive() && access.form == Form::Plain && access.operand.least_size() <= 8
+            } else if !sighting.locks.has_exclusive()
+                && access.form == Form::Plain
+                && access.operand.least_size() <= 8
+                && (step.is_compared || step.tested.is_some() || !step.is_followed)
             {
                 self.loads.push(Load { address, time: step.time(), is_compared: step.is_compared });
             }

@@ -5,7 +5,7 @@ use racewatch_model::{Addr, Reg, Registers, Site, Snapshot};
 use crate::{Loaded, Space, View};
 
 const MAX_FRAMES: usize = 256;
-const PIECE: usize = 1024;
+const PIECE: usize = 4096;
 
 /// The caller's registers. `at` is the frame's instruction: its `ip`, or a byte inside the call that it waits in.
 pub(crate) fn caller(

@@ -60,6 +60,8 @@ pub(crate) struct Trace {
     /// The blocks that the run has freed.
     pub frees: Vec<Addr>,
     pub spawns: Vec<Point>,
+    /// For each full fence, how many steps came before it.
+    pub fences: Vec<usize>,
     /// It has made a call by which threads can wait for each other.
     pub calls_kernel: bool,
     /// The next run may get further.
@@ -87,6 +89,7 @@ impl Trace {
             first_swap: None,
             frees: Vec::new(),
             spawns: Vec::new(),
+            fences: Vec::new(),
             calls_kernel: false,
             has_learned_dead_end: false,
             combinations: Vec::new(),

@@ -174,8 +174,17 @@ fn is_checked_again(trace: &Trace, region: &Region) -> bool {
             Some(section) => !b.access().writes() && section.covers(time),
             None => !b.access().writes() && trace.route.is_live(frame, b.point),
         });
+    // A load that is compared with the one before it ends a read under a sequence lock, and permits no later act.
+    let ends_read = |step: &Step| {
+        let is_opening = |it: &Step| !it.access().writes() && it.point.site != a.point.site;
+        step.point.site == a.point.site
+            && earlier(step).is_some_and(|it| is_opening(it) && step.compared & it.taint != 0)
+    };
+    let is_validation = region.link == Link::Check && opening.is_none() && trace.steps.iter().any(ends_read);
     !region.link.fears_reads()
-        && (is_retested || trace.steps[..region.last].iter().any(|step| claims(step) || validates(step)))
+        && (is_retested
+            || is_validation
+            || trace.steps[..region.last].iter().any(|step| claims(step) || validates(step)))
 }
 
 /// Each critical section that the run began, with the next of the same lock.

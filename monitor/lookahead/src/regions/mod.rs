@@ -49,6 +49,8 @@ pub struct Intrusion<'a> {
     pub snapshot: &'a Snapshot,
     /// None if it read the bytes.
     pub wrote: Option<u64>,
+    /// The other was held at the entry of a region, and not at an access.
+    pub at_entry: bool,
 }
 
 /// The way into each region of a run, as a sighting that holds only the locks that are held throughout.
@@ -146,7 +148,7 @@ impl Lookahead {
         snapshot: &Snapshot,
         intrusion: Intrusion,
     ) -> Option<(Trace, Region)> {
-        intrusion.wrote?;
+        intrusion.wrote.filter(|_| intrusion.at_entry)?;
         let trace = self.follow(view, snapshot, None, Manner::Following);
         let region = find::regions(&trace).into_iter().find(|region| {
             let (first, last) = (&trace.steps[region.first], &trace.steps[region.last]);
@@ -157,7 +159,8 @@ impl Lookahead {
                 && entry::is_unhindered(&trace, region, 0)
                 && !matches!(turns(&trace, region), Turns::Possible)
         })?;
-        self.is_open_to_others(intrusion.site, intrusion.address.0, intrusion.snapshot).then_some((trace, region))
+        self.is_open_to_others(intrusion.site, FxBuildHasher.hash_one(intrusion.address), intrusion.snapshot)
+            .then_some((trace, region))
     }
 
     /// Whether another thread has been let through to `last` by the very same `words`. They cannot then name an owner.

@@ -14,7 +14,7 @@ use crate::memory::Memory;
 use crate::route::{Mark, Point};
 use crate::trace::Trace;
 use crate::value::{Trust, Value};
-use crate::{Known, Loaded, View, stack};
+use crate::{Known, Loaded, View, access, stack};
 
 /// How often an exploration takes the other side of a branch, by how little it trusts the condition.
 const FLIP_GUESSED: f32 = 0.25;
@@ -253,6 +253,9 @@ impl<'a> Walk<'a> {
             }
             if instruction.is_string_instruction() {
                 self.observe_string(loaded, instruction);
+            }
+            if access::is_full_fence(instruction) {
+                self.trace.fences.push(self.trace.steps.len());
             }
             if matches!(instruction.condition_code(), ConditionCode::e | ConditionCode::ne) {
                 self.trace.compared(self.cpu.compared);

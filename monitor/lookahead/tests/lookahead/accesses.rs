@@ -81,3 +81,13 @@ fn a_spin_loop_and_a_swap_are_recognised_whatever_the_value_was() {
     assert!(!sequel("spin").polls[0].yields && sequel("spin_politely").polls[0].yields);
     assert!(sequel("swap_in").feeds_swap && sequel("swap_in").polls.is_empty());
 }
+
+#[test]
+fn only_a_fence_between_a_store_and_a_load_makes_a_protocol_and_an_index_validates_nothing() {
+    let sequel = |function| Lookahead::new(1).sequel(PROGRAM.view(), &PROGRAM.entering(function, &[]), None);
+    assert!(sequel("announce").fenced.contains(&PROGRAM.address_of("counter")));
+    assert_eq!(sequel("publish").fenced, []);
+    let loads = sequel("copy_newest").loads;
+    let is_loaded = |variable| loads.iter().any(|load| load.address == PROGRAM.address_of(variable));
+    assert_eq!(["counter", "turn"].map(is_loaded), [true, false]);
+}

@@ -22,6 +22,10 @@ void spin(void) { while (atomic_load(&turn) == 0) continue; }
 
 void spin_politely(void) { while (atomic_load(&turn) == 0) sched_yield(); }
 
+void announce(void) { counter = 1; atomic_thread_fence(memory_order_seq_cst); other = limit; }
+void publish(void) { counter = 1; atomic_thread_fence(memory_order_seq_cst); other = 1; }
+void copy_newest(void) { other = counter; counter = cells[turn]; }
+
 void locked(void) { pthread_mutex_lock(&lock); counter++; pthread_mutex_unlock(&lock); other++; }
 void leaving(void) { counter++; pthread_mutex_unlock(&lock); other++; }
 void read_locked(void) { pthread_rwlock_rdlock(&table); counter++; pthread_rwlock_unlock(&table); }

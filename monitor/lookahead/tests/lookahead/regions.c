@@ -86,6 +86,15 @@ extern long slots[4] __attribute__((alias("x")));
 long top = 1, head, tail;
 void pops_and_pushes(void) { LOCKED(long item = slots[--top]); LOCKED(slots[top++] = item + 1); sink = 0; }
 void goes_round(void) { LOCKED(long item = slots[head++ % 4]); LOCKED(slots[tail++ % 4] = item); sink = 0; }
+void reads_then_publishes(void) {
+    long before;
+    do {
+        before = __atomic_load_n(&x, __ATOMIC_ACQUIRE);
+        sink = y;
+    } while (__atomic_load_n(&x, __ATOMIC_ACQUIRE) != before);
+    LOCKED(x++);
+    sink = 0;
+}
 void two_counters(void) { take(); LOCKED(y += 5); sink = 0; }
 void under_outer_lock(void) { pthread_mutex_lock(&outer); set(get() + 1); pthread_mutex_unlock(&outer); sink = 0; }
 

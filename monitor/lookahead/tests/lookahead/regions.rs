@@ -29,7 +29,8 @@ fn breach_by(writer: &str, program: &Program, function: &str, before: u64, after
     let (ours, theirs) = (program.entering(function, &[7, 8]), program.entering(writer, &[after]));
     let mut accesses = lookahead.explore(program.view(), &theirs, Place::Chosen).sightings.into_iter();
     let store = accesses.find(|it| it.access.writes() && it.bytes.is_some_and(|bytes| bytes.address == address));
-    let intrusion = Intrusion { site: store.unwrap().access.site, address, snapshot: &theirs, wrote: Some(after) };
+    let intrusion =
+        Intrusion { site: store.unwrap().access.site, address, snapshot: &theirs, wrote: Some(after), at_entry: true };
     let known = Known { address, size: 8, value: before };
     lookahead.breach(program.view(), &ours, known, intrusion).map(|breach| breach.shape)
 }
@@ -93,6 +94,13 @@ fn a_split_update_is_broken_by_any_write_but_a_check_only_by_one_that_falsifies_
 }
 
 #[test]
+fn the_end_of_a_read_under_a_sequence_lock_is_no_check() {
+    for program in PROGRAMS.iter() {
+        assert!(!links(program, "reads_then_publishes").contains(&Link::Check));
+    }
+}
+
+#[test]
 fn a_check_is_broken_even_if_its_other_outcome_calls_the_same_setter() {
     for program in PROGRAMS.iter() {
         assert_eq!(breach(program, "either_way", 1, 0).map(|shape| shape.link), Some(Link::Check));
@@ -127,7 +135,7 @@ fn an_update_behind_a_comparison_is_sure_once_a_second_thread_has_got_past_it() 
         let mut is_sure = |tid, site| {
             let mut snapshot = program.entering("update_by_key", &[7]);
             snapshot.thread.tid = Tid(tid);
-            let intrusion = Intrusion { site, address, snapshot: &snapshot, wrote: Some(4) };
+            let intrusion = Intrusion { site, address, snapshot: &snapshot, wrote: Some(4), at_entry: true };
             let breach = lookahead.breach(program.view(), &snapshot, Known { address, size: 8, value: 3 }, intrusion);
             breach.map(|breach| (breach.shape.is_sure, breach.last.access.site)).unwrap()
         };
@@ -146,7 +154,7 @@ fn an_update_of_another_key_counts_once_two_threads_have_stored_to_that() {
         let mut breach = |address, site, tid| {
             let mut theirs = ours.clone();
             theirs.thread.tid = Tid(tid);
-            let intrusion = Intrusion { site, address, snapshot: &theirs, wrote: Some(4) };
+            let intrusion = Intrusion { site, address, snapshot: &theirs, wrote: Some(4), at_entry: true };
             lookahead.breach(program.view(), &ours, Known { address, size: 8, value: 3 }, intrusion)
         };
         let own_store = breach(program.address_of("x"), store, 2).unwrap().last.access.site;

@@ -16,6 +16,7 @@ impl Session {
             address: other.bytes.address,
             snapshot: other.hit.snapshot.as_ref()?,
             wrote: if other.access.writes() { Some(held.hit.overtaken?) } else { None },
+            at_entry: held.access.entry().is_some(),
         };
         let view = self.targets.get(held.hit.thread.pid)?.view();
         let breach = self.lookahead.breach(view, held.hit.snapshot.as_ref()?, held.known?, intrusion)?;

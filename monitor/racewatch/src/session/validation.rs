@@ -29,7 +29,9 @@ impl Session {
         // A compiler would hoist a plain load out of a loop with no call. One that yields is taken for
         // synchronisation only if it waits for a counter, as for a ticket or a turn.
         let is_counter = self.search.is_update(writer.access.id());
-        if reading.polls.iter().any(|poll| poll.site == reader.access.site && (!poll.yields || is_counter)) {
+        if reading.polls.iter().any(|poll| poll.site == reader.access.site && (!poll.yields || is_counter))
+            || writing.fenced.contains(&writer.bytes.address)
+        {
             self.ledger.synchronises(reader.bytes.location);
         }
         let is_elsewhere = |load: &&Load| load.address.0.wrapping_sub(reader.bytes.address.0) >= reader.bytes.size;
