@@ -51,6 +51,14 @@ fn a_lost_wakeup_is_a_hang() {
 }
 
 #[test]
+fn a_join_under_a_lock_is_a_deadlock() {
+    let exposed = expose(&Program::build("deadlock_join_under_lock.cpp"), &["--shrink=0s", "--", "./service", "90"]);
+    let events = exposed.report["findings"][0]["events"].as_array().unwrap();
+    assert_eq!(exposed.failure()["kind"], "deadlock");
+    assert!(events.iter().any(|event| event["object"]["kind"] == "thread"), "{events:#?}");
+}
+
+#[test]
 fn random_priorities_find_a_bug_with_no_candidate() {
     let exposed = provoke(&shot("shared_tokeniser.c", &[]));
     assert_eq!(exposed.report["expose"]["interleavings"]["access_orders"]["possible"], 0);

@@ -1,6 +1,7 @@
 //! The words that every stage shares: identifiers, accesses, watches and the report schema.
 
 mod access;
+pub mod glibc;
 mod ids;
 mod lock;
 mod mapping;

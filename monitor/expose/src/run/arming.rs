@@ -42,7 +42,7 @@ const TOOLS: [&str; 22] = [
 ];
 const RENEWALS_FOR_THREADS: u32 = 12;
 /// After so many hits since the last round's renewal, sites are given up at their first dull hits.
-const MANY_HITS: u32 = 8000;
+pub(super) const MANY_HITS: u32 = 8000;
 
 impl Run<'_> {
     /// How many hits in a row may teach nothing before a site is cleared.

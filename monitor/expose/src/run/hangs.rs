@@ -4,14 +4,15 @@
 //! look. Stuck threads are a hang if they wait for each other, or if they are all the threads of their process and
 //! nothing outside could wake them.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use racewatch_engine::locks::{self, Wait};
+use racewatch_model::glibc::{self, MUTEX_OWNER, lock_has_futex};
 use racewatch_model::{Addr, Pid, Tid};
 use rustc_hash::FxHashMap;
 
 use super::Run;
-use super::traps::OWNER;
 use crate::Failure;
 use crate::delay::Kind;
 use crate::trace::sleep::{self, Sleep};
@@ -19,13 +20,12 @@ use crate::trace::sleep::{self, Sleep};
 const INTERVAL: Duration = Duration::from_millis(20);
 /// How long threads must be stuck if the holder of a lock is a guess, or if a parent may yet kill the process.
 const DOUBT: Duration = Duration::from_secs(1);
-/// The size of glibc's largest lock. Its futex words lie within.
-const LOCK_BYTES: u64 = 56;
 
 #[derive(Clone, Copy)]
 struct Stuck {
     address: Addr,
     expected: u32,
+    is_private: bool,
     switches: u64,
     since: Duration,
 }
@@ -88,20 +88,24 @@ impl Run<'_> {
         let stuck: Vec<_> = self.stuck_in(pid).filter(|(_, stuck)| stuck.since < now).collect();
         let has_forced =
             self.director.cues.iter().any(|cue| matches!(cue.delay.kind, Kind::Cycle { .. }) && cue.tally.forced > 0);
+        let threads = self.tasks.iter().filter(|(_, task)| task.pid == pid && !stuck.is_empty());
+        let descriptors: BTreeMap<_, _> = threads.map(|(&tid, task)| (task.descriptor, tid)).collect();
         let (mut blocked, mut waits) = (Vec::new(), Vec::new());
-        for &(tid, Stuck { address, expected, since, .. }) in &stuck {
+        for &(tid, Stuck { address, expected, is_private, since, .. }) in &stuck {
             let is_ours = |other: &Tid| self.tasks.get(other).is_some_and(|task| task.pid == pid);
-            // The kernel wakes a joiner when it clears the word that holds the other's id.
-            let joined = Some(Tid(expected)).filter(|other| expected > 2 && is_ours(other));
-            let owner = self.spaces.get(&pid).and_then(|space| space.read(Addr(address.0.wrapping_add(OWNER)), 4));
+            let joined = descriptors.range(glibc::descriptors_with(address)).next_back().map(|(_, &other)| other);
+            let joined = joined.filter(|&other| !is_private && other != tid);
+            let owner =
+                self.spaces.get(&pid).and_then(|space| space.read(Addr(address.0.wrapping_add(MUTEX_OWNER)), 4));
             let owner = owner.map(|owner| Tid(owner as u32)).filter(|owner| expected == 2 && is_ours(owner));
             let may_guess = is_still || has_forced && now - since > DOUBT;
             let holder = stuck.iter().filter(|(other, _)| may_guess && *other != tid).find_map(|&(other, theirs)| {
-                let covers = |lock: Addr, futex: Addr| futex.0.wrapping_sub(lock.0) < LOCK_BYTES;
                 let holds = &self.actors.persona(self.tasks[&other].actor).holds;
-                let lock = holds.iter().map(|taken| taken.lock.address).filter(|&lock| covers(lock, address)).max()?;
+                let lock =
+                    holds.iter().map(|taken| taken.lock.address).filter(|&lock| lock_has_futex(lock, address)).max()?;
                 // A thread counts as holding the lock that it waits for.
-                let awaited = holds.iter().map(|it| it.lock.address).filter(|&it| covers(it, theirs.address)).max();
+                let awaited =
+                    holds.iter().map(|it| it.lock.address).filter(|&it| lock_has_futex(it, theirs.address)).max();
                 (awaited != Some(lock)).then_some(other)
             });
             // Some programs lock a mutex twice, and have another thread unlock it.
@@ -122,9 +126,9 @@ impl Run<'_> {
 }
 
 fn stuck(tid: Tid, sleep: Sleep, earlier: Option<&Stuck>, now: Duration) -> Option<Stuck> {
-    let Sleep::Futex { address, expected } = sleep else { return None };
+    let Sleep::Futex { address, expected, is_private } = sleep else { return None };
     let status = sleep::status(tid).filter(|status| status.state.starts_with('S'))?;
     let switches = status.voluntary_ctxt_switches? + status.nonvoluntary_ctxt_switches?;
     let same = earlier.filter(|old| (old.address, old.switches) == (address, switches));
-    Some(Stuck { address, expected, switches, since: same.map_or(now, |old| old.since) })
+    Some(Stuck { address, expected, is_private, switches, since: same.map_or(now, |old| old.since) })
 }

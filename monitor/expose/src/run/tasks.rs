@@ -21,6 +21,8 @@ pub(super) struct Task {
     /// The process whose memory it runs in: its parent's, between `vfork` and exec.
     pub memory: Pid,
     pub actor: Actor,
+    /// Its `struct pthread`, as last seen.
+    pub descriptor: u64,
     /// While it stands at a breakpoint, with `rip` at the instruction.
     pub regs: Option<Regs>,
     pub is_stepping: bool,
@@ -29,7 +31,7 @@ pub(super) struct Task {
 
 impl Task {
     pub fn new(pid: Pid, memory: Pid, actor: Actor) -> Self {
-        Self { pid, memory, actor, regs: None, is_stepping: false, is_group_stopped: false }
+        Self { pid, memory, actor, descriptor: 0, regs: None, is_stepping: false, is_group_stopped: false }
     }
 }
 
@@ -64,7 +66,8 @@ impl Run<'_> {
 
     /// For a thread that is new, or was only looked at.
     fn go_on(&mut self, tid: Tid) {
-        if let Some((task, regs)) = self.tasks.get(&tid).zip(kernel::regs(tid)) {
+        if let Some((task, regs)) = self.tasks.get_mut(&tid).zip(kernel::regs(tid)) {
+            task.descriptor = regs.fs_base;
             self.actors.set_handle(task.pid, regs.fs_base, task.actor);
         }
         kernel::resume(tid, 0);

@@ -4,8 +4,9 @@ use std::rc::Rc;
 
 use iced_x86::Mnemonic;
 use racewatch_lookahead::stack;
-use racewatch_model::{Addr, Form, Lock, Reg, Registers, Site, Snapshot, Stored, Thread, Tid};
+use racewatch_model::{Addr, Form, Lock, Reg, Registers, Site, Snapshot, Stored, Thread, Tid, glibc};
 
+use super::arming::MANY_HITS;
 use super::{Ending, Moment, Run};
 use crate::arrival::{Arrival, Taken, Touch};
 use crate::code::{Decoded, Op, update};
@@ -18,8 +19,7 @@ const PAGE: u64 = 4096;
 const MAX_STACK: u64 = 8 << 20;
 /// New threads are news to a site only while there are few.
 const FEW_THREADS: u32 = 16;
-/// Where glibc keeps the owner of a mutex.
-pub(super) const OWNER: u64 = 8;
+const ENOUGH_VISITORS: usize = 3;
 
 pub(super) fn unwind(space: &Breakpoints, thread: Thread, registers: Registers, callers: usize) -> Vec<Site> {
     let ip = Addr(registers.ip);
@@ -40,7 +40,7 @@ impl Run<'_> {
         let Some((site, decoded)) = space.hit(address, code).map(|it| (it.site, it.decoded.clone())) else {
             return false;
         };
-        task.regs = Some(regs);
+        (task.regs, task.descriptor) = (Some(regs), regs.fs_base);
         self.outcome.traps += 1;
 
         let point = code.points.intern(&unwind(space, thread, registers, MAX_CALLERS), &decoded);
@@ -69,7 +69,12 @@ impl Run<'_> {
         if let Some(breakpoint) = space.hit(address, &mut self.stage.code).filter(|_| !is_needed) {
             // While acquisitions are seen, so must the releases be.
             let releases = released_lock(&decoded, &arrival, &regs).is_some_and(|lock| arrival.is_holding(lock));
-            let is_news = releases || visit == 1 && arrival.number < FEW_THREADS;
+            let is_new_thread = breakpoint.visitors.len() < ENOUGH_VISITORS && !breakpoint.visitors.contains(&tid);
+            breakpoint.visitors.extend(is_new_thread.then_some(tid));
+            // In a large program the same access has too many callers to see each, but a lock's do matter.
+            let is_thrifty = self.pace.hits >= MANY_HITS && arrival.wants.is_none();
+            let is_first = if is_thrifty { is_new_thread } else { visit == 1 && arrival.number < FEW_THREADS };
+            let is_news = releases || is_first;
             breakpoint.dull_hits = if is_news { 0 } else { breakpoint.dull_hits.saturating_add(1) };
             self.pace.hits += u32::from(allowance < u32::MAX);
             if breakpoint.dull_hits >= allowance {
@@ -169,7 +174,7 @@ impl Run<'_> {
 
 fn is_still_held(space: &Breakpoints, taken: &Taken, tid: Tid) -> bool {
     let word = |offset| space.read(Addr(taken.lock.address.0.wrapping_add(offset)), 4);
-    if taken.has_owner { word(OWNER) == Some(tid.0.into()) } else { word(0).is_some_and(|word| word != 0) }
+    if taken.has_owner { word(glibc::MUTEX_OWNER) == Some(tid.0.into()) } else { word(0).is_some_and(|word| word != 0) }
 }
 
 fn touches(space: &Breakpoints, decoded: &Decoded, registers: &Registers, bias: u64) -> impl Iterator<Item = Touch> {

@@ -27,8 +27,16 @@ pub struct Breakpoint {
     pub decoded: Rc<Decoded>,
     /// Hits since it last taught anything.
     pub dull_hits: u32,
+    /// The first few threads that came.
+    pub visitors: Vec<Tid>,
     is_set: bool,
     slot: Option<u64>,
+}
+
+impl Breakpoint {
+    fn new(site: Site, code: &mut Code, is_set: bool) -> Self {
+        Self { site, decoded: code.decoded(site), dull_hits: 0, visitors: Vec::new(), is_set, slot: None }
+    }
 }
 
 pub struct Memory(pub Process);
@@ -114,7 +122,7 @@ impl Breakpoints {
     pub fn set(&mut self, site: Site, code: &mut Code) {
         let Some(&(bias, _)) = self.modules.get(&site.module) else { return };
         let address = Addr(site.address.0.wrapping_add(bias));
-        let new = || Breakpoint { site, decoded: code.decoded(site), dull_hits: 0, is_set: false, slot: None };
+        let new = || Breakpoint::new(site, code, false);
         if !std::mem::replace(&mut self.known.entry(address).or_insert_with(new).is_set, true) {
             self.write(address, &[INT3]);
         }
@@ -151,8 +159,7 @@ impl Breakpoints {
         if !self.known.contains_key(&address) {
             let site = self.space.module_at(address)?.site(address);
             self.modules.get(&site.module)?.1.binary_search(&site.address).ok()?;
-            let decoded = code.decoded(site);
-            self.known.insert(address, Breakpoint { site, decoded, dull_hits: 0, is_set: true, slot: None });
+            self.known.insert(address, Breakpoint::new(site, code, true));
         }
         self.known.get_mut(&address)
     }

@@ -15,6 +15,8 @@ pub enum Sleep {
     Futex {
         address: Addr,
         expected: u32,
+        /// Never that of a join, which the kernel wakes.
+        is_private: bool,
     },
     ForChild,
     Otherwise,
@@ -40,7 +42,8 @@ impl Sleep {
             (Some(..0), [0, 0]) => Self::Ended,
             (None | Some(..0 | libc::SYS_clone | libc::SYS_clone3), _) => Self::Awake,
             (Some(libc::SYS_futex), &[address, operation, expected, 0, ..]) if waits(operation) => {
-                Self::Futex { address: Addr(address), expected: expected as u32 }
+                let is_private = operation as i32 & libc::FUTEX_PRIVATE_FLAG != 0;
+                Self::Futex { address: Addr(address), expected: expected as u32, is_private }
             }
             (Some(libc::SYS_wait4 | libc::SYS_waitid), _) => Self::ForChild,
             // These sleep only for a moment, for a lock in the kernel.
@@ -83,7 +86,7 @@ mod tests {
 
     #[test]
     fn only_a_wait_with_no_timeout_is_blocked() {
-        let futex = Sleep::Futex { address: Addr(0x5000), expected: 2 };
+        let futex = Sleep::Futex { address: Addr(0x5000), expected: 2, is_private: true };
         assert_eq!(Sleep::parse("202 0x5000 0x80 0x2 0x0 0x0 0x0 0x7ffc 0x7f00\n"), futex);
         assert_eq!(Sleep::parse("202 0x5000 0x189 0x2 0x0 0x0 0xffffffff 0x7ffc 0x7f00\n"), futex);
         assert_eq!(Sleep::parse("202 0x5000 0x189 0x2 0x7ff0 0x0 0x0 0x7ffc 0x7f00\n"), Sleep::Otherwise);

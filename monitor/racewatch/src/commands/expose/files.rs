@@ -8,7 +8,7 @@ use racewatch_engine::triage::Declared;
 use racewatch_expose::{Hang, Sleeper};
 use racewatch_lookahead::{Module, Space};
 use racewatch_model::report::{Action, Frame, ObjectKind};
-use racewatch_model::{Lock, ModuleId, Site};
+use racewatch_model::{Lock, ModuleId, Site, glibc};
 use racewatch_probe::Process;
 use racewatch_report::text;
 use racewatch_symbols::{Symbols, Variable};
@@ -16,9 +16,6 @@ use racewatch_symbols::{Symbols, Variable};
 use crate::session::catalogue::Catalogue;
 use crate::session::locks::{Deed, NamedLock, Tale};
 use crate::session::{explain, source};
-
-/// The size of the C library's largest lock. A futex within that many bytes of a lock is taken for the lock's.
-const LOCK_BYTES: u64 = 56;
 
 impl racewatch_expose::Catalogue for Catalogue {
     fn space_of(&mut self, process: &Process) -> io::Result<Space> {
@@ -78,7 +75,7 @@ fn deeds(catalogue: &Catalogue, hang: &Hang, sleeper: &Sleeper) -> Vec<Deed> {
         NamedLock::new(catalogue, &hang.space, lock.address, kind, Some(stack))
     };
     // A thread counts as holding the lock that it waits for.
-    let is_awaited = |(lock, _): &&(Lock, _)| sleeper.futex.0.wrapping_sub(lock.address.0) < LOCK_BYTES;
+    let is_awaited = |(lock, _): &&(Lock, _)| glibc::lock_has_futex(lock.address, sleeper.futex);
     let awaited = sleeper.holds.last().filter(is_awaited);
     let held = &sleeper.holds[..sleeper.holds.len() - usize::from(awaited.is_some())];
     let object = match (sleeper.blocker, awaited) {

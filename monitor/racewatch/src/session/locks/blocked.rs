@@ -1,13 +1,14 @@
-//! What a futex belongs to. This is the one place that knows how glibc and Rust lay out their locks.
+//! What a futex belongs to. This rests on how glibc and Rust lay out their locks.
 
 use racewatch_lookahead::{View, access, stack};
 use racewatch_model::report::ObjectKind;
-use racewatch_model::{Addr, FileAddr, Reg, Snapshot};
+use racewatch_model::{Addr, FileAddr, Reg, Snapshot, glibc};
 
 use super::futex::{Futex, Operation};
 
 /// The bits of a robust or priority-inheriting futex word that hold its owner.
 const OWNER_BITS: u32 = 0x3fff_ffff;
+const OWNER: i64 = glibc::MUTEX_OWNER as i64;
 const MAX_TID: u32 = 1 << 22;
 /// Bits of the state of Rust's `RwLock`.
 const READERS_WAITING: u32 = 1 << 30;
@@ -35,7 +36,7 @@ pub enum Blocked {
     },
     /// A thread that parking_lot has parked, for a lock or for something else.
     Parked,
-    /// The futex lies in the descriptor of the other thread. Its value is that thread's id only in some versions.
+    /// The futex lies in the descriptor of the other thread.
     Join {
         futex: Addr,
     },
@@ -87,7 +88,7 @@ impl Blocked {
             _ if loaded.module.image.is_go_code(loaded.site(Addr(futex.ip)).address) => Self::Other,
             Operation::LockInheriting => mutex(address, 0),
             Operation::Wait if (is_named || is_unnamed) && expected == 2 && is_mutex(view, address) => {
-                mutex(address, 8)
+                mutex(address, OWNER)
             }
             Operation::Wait if is(&["pthread_mutex_lock"]) && expected & !OWNER_BITS != 0 => mutex(address, 0),
             // The kernel has refused a priority-inheriting lock that would deadlock, and glibc sleeps for good instead.
@@ -128,7 +129,7 @@ fn is_rust_rwlock(state: Option<u32>, waiting: u32) -> bool {
 /// Whether the words after a futex fit glibc's `__pthread_mutex_s`: count, owner, users and kind.
 fn is_mutex(view: View, lock: Addr) -> bool {
     let field = |at| word(view, offset(lock, at)).unwrap_or(u32::MAX);
-    field(4) < 1 << 16 && field(8) <= MAX_TID && field(12) < 1 << 20 && field(16) & !0x380 < 4
+    field(4) < 1 << 16 && field(OWNER) <= MAX_TID && field(12) < 1 << 20 && field(16) & !0x380 < 4
 }
 
 /// The callers of the system call still have the mutex in a register.
@@ -140,7 +141,7 @@ fn refused_mutex(view: View, snapshot: &Snapshot) -> Option<Addr> {
     let mut pointers = frames.flat_map(|(_, _, registers)| Reg::PRESERVED.map(|reg| Addr(registers[reg])));
     pointers.find(|&lock| {
         word(view, offset(lock, 16)).is_some_and(|kind| kind & !TYPE_AND_FLAGS == INHERITS_PRIORITY)
-            && Owner(lock).read(view).is_some_and(|owner| Some(owner) == Owner(offset(lock, 8)).read(view))
+            && Owner(lock).read(view).is_some_and(|owner| Some(owner) == Owner(offset(lock, OWNER)).read(view))
     })
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use racewatch_engine::locks::Wait;
 use racewatch_lookahead::{Holding, Lookahead, View};
 use racewatch_model::report::ObjectKind;
-use racewatch_model::{Addr, Tid};
+use racewatch_model::{Addr, Tid, glibc};
 use racewatch_probe::ThreadState;
 use rustc_hash::FxHashMap;
 
@@ -21,8 +21,6 @@ const CONDITION_PATIENCE: Duration = Duration::from_secs(1);
 const WAKERS_TRIED: usize = 8;
 /// How far from a parked thread's futex parking_lot keeps the address of the lock.
 const PARKING_RECORD: i64 = 48;
-/// The least size of glibc's `struct pthread`, which a thread's `fs` points to.
-const DESCRIPTOR_BYTES: u64 = 0x8c0;
 /// Marks the id of an owner that has gone. It is an id of the target's namespace, which a living thread may have in ours.
 pub const GONE: u32 = 1 << 31;
 
@@ -123,7 +121,7 @@ impl<'a> Graph<'a> {
                     let descriptors = descriptors.get_or_insert_with(|| {
                         self.states.iter().map(|it| (it.registers.fs_base, it.counters.thread.tid)).collect()
                     });
-                    let nearest = descriptors.range(futex.0.saturating_sub(DESCRIPTOR_BYTES)..=futex.0).next_back();
+                    let nearest = descriptors.range(glibc::descriptors_with(futex)).next_back();
                     if let Some((_, &joined)) = nearest.filter(|&(_, &joined)| joined != waiter) {
                         self.add(
                             waiter,
