@@ -6,9 +6,10 @@ use std::rc::Rc;
 
 use racewatch_engine::triage::{Code, Declared, Disorder, Side, Story, Written};
 use racewatch_engine::{Witnessed, retriage};
-use racewatch_model::BuildId;
 use racewatch_model::report::{Event, Finding, Frame, Storage};
+use racewatch_model::{BuildId, FileAddr};
 use racewatch_symbols::{DebugSearch, Symbols, Variable};
+use rustc_hash::FxHashMap;
 
 use super::explain::{self, frames_with_source};
 use super::source;
@@ -17,11 +18,13 @@ use super::source;
 pub struct Library {
     search: DebugSearch,
     builds: BTreeMap<BuildId, (String, Option<Rc<Symbols>>)>,
+    /// The stacks of a large report have most of their frames in common.
+    frames: FxHashMap<(BuildId, FileAddr), Vec<Frame>>,
 }
 
 impl Library {
     pub fn new(search: DebugSearch) -> Self {
-        Self { search, builds: BTreeMap::new() }
+        Self { search, builds: BTreeMap::new(), frames: FxHashMap::default() }
     }
 
     /// The builds that were asked for and not found, each with its path.
@@ -115,10 +118,15 @@ impl Library {
         Some(self.of(top)?.accessed(top.address, None, size)?.name)
     }
 
+    fn frames(&mut self, bare: &Frame) -> Option<Vec<Frame>> {
+        let (symbols, key) = (self.of(bare)?, (bare.build_id.clone()?, bare.address));
+        Some(self.frames.entry(key).or_insert_with(|| frames_with_source(&symbols, bare.address)).clone())
+    }
+
     fn name(&mut self, event: &mut Event) {
         let frames = |known: &[Frame]| {
             let bare = known.first().filter(|frame| frame.line.is_none());
-            let named = bare.and_then(|frame| Some(frames_with_source(&*self.of(frame)?, frame.address)));
+            let named = bare.and_then(|frame| self.frames(frame));
             named.unwrap_or_else(|| known.to_vec())
         };
         event.stack = event.stack.split_inclusive(|frame| !frame.inlined).flat_map(frames).collect();
