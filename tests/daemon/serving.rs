@@ -55,6 +55,14 @@ fn a_second_daemon_is_refused_but_a_check_is_not() {
 }
 
 #[test]
+fn a_state_folder_that_anyone_may_write_to_is_refused() {
+    let daemon = Daemon::with_findings("");
+    fs::set_permissions(daemon.file("state"), std::os::unix::fs::PermissionsExt::from_mode(0o777)).unwrap();
+    let refused = racewatch(["daemon".as_ref(), "--config".as_ref(), daemon.file("racewatch.toml").as_os_str()]);
+    assert!(refused.status.code() == Some(1) && stderr(&refused).contains("`chmod o-w` it"), "{}", stderr(&refused));
+}
+
+#[test]
 fn systemd_hears_of_each_step() {
     let mut daemon = Daemon::prepare("");
     let socket = UnixDatagram::bind(daemon.file("notify")).unwrap();

@@ -48,6 +48,19 @@ fn a_stalled_worker_blinds_its_own_service_alone_and_none_outlives_the_daemon() 
 
 #[test]
 #[ignore = "needs root"]
+fn a_read_of_memory_that_never_returns_blinds_no_other_service() {
+    let (stalling, racy) = (Program::build("stalling.c"), Program::build(RACY));
+    let services = service("stalling", &stalling) + &service("racy", &racy);
+    let daemon = Daemon::start(&format!("{GENEROUS}workers.stall_timeout = '3s'\n{services}"));
+    let stalling = run(&stalling);
+    daemon.await_metric(&blind("stalled", "stalling"), 1.0);
+    let _racy = run(&racy);
+    daemon.await_metric(&confirmed("data-race", "racy"), 1.0);
+    assert_eq!(stalling.failures(), 0);
+}
+
+#[test]
+#[ignore = "needs root"]
 fn services_take_turns_and_share_the_hosts_budget() {
     let programs = [Program::build(HANGING), Program::build(HANGING)];
     let services = service("a", &programs[0]) + &service("b", &programs[1]);

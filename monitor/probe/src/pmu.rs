@@ -109,6 +109,8 @@ mod tests {
         let attributes = discover(intel("3").path()).unwrap().attributes();
         assert_eq!((attributes.type_, attributes.config), (4, 0x82d0));
         assert_eq!((attributes.precise_ip(), attributes.exclude_kernel()), (2, 1));
+        // SAFETY: both members of the union are a `u32`.
+        assert_eq!(unsafe { attributes.__bindgen_anon_2.wakeup_events }, 1);
         assert_ne!(attributes.sample_type & u64::from(bindings::PERF_SAMPLE_ADDR), 0);
     }
 

@@ -34,12 +34,23 @@ fn identity_comes_from_notes_and_the_dynamic_section() {
     assert_eq!(image.build_id().unwrap().0, "00c0ffee");
     assert_eq!(image.soname(), Some("libsites.so.3"));
     assert!(!image.is_go());
+    assert_eq!(build(&format!("gcc -Wl,--build-id=0x{}", "ab".repeat(200)), "sites.c").image().build_id(), None);
 
     let go = build("go build -ldflags=-buildid=abc", "stack.go");
     assert!(go.stripped().is_go());
     // Newer toolchains derive a GNU build ID from their own.
     let has_gnu = go.image().section(".note.gnu.build-id").is_some();
     assert!(has_gnu || go.image().build_id().unwrap().0 == "616263");
+}
+
+/// Had the file been mapped, this would be a SIGBUS.
+#[test]
+fn a_file_that_is_truncated_while_it_is_open_gives_no_answers() {
+    let built = build("gcc -O2 -g", "sites.c");
+    let (start, image) = (symbol(&built.image(), "bump").range.start, built.image());
+    File::create(&built.path).unwrap();
+    assert_eq!((image.read(start, 1), image.section(".debug_info")), (None, None));
+    assert!(image.symbol_at(start).is_none() && image.instructions(start..FileAddr(start.0 + 16)).is_empty());
 }
 
 #[test]
