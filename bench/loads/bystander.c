@@ -1,4 +1,6 @@
-// Does nothing but syscalls, or nothing but context switches, and prints how many rounds it made a second.
+// Does nothing but syscalls, or nothing but context switches, and prints its speed.
+// The machine's own speed drifts by far more than is to be measured. So a tenth of the time goes to a yardstick, which
+// is timed by this thread's CPU clock, and the speed is in rounds for each million of the yardstick's.
 #define _GNU_SOURCE
 #include <err.h>
 #include <sched.h>
@@ -37,16 +39,38 @@ static void start_partner(void) {
     _exit(0);
 }
 
+static long cpu_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+// It never enters the kernel.
+static void read_clock(void) { now_ns(); }
+
+struct pace {
+    double rounds, ns;
+};
+
+static void work(struct pace *pace, void (*step)(void), long (*clock)(void), long span_ns) {
+    long began = clock(), end = now_ns() + span_ns;
+    do
+        for (int i = 0; i < 32; i++, pace->rounds++)
+            step();
+    while (now_ns() < end);
+    pace->ns += clock() - began;
+}
+
 int main(int argc, char **argv) {
     if (argc != 3 || (strcmp(argv[1], "syscalls") && strcmp(argv[1], "switches")))
         errx(2, "usage: bystander syscalls|switches SECONDS");
     void (*step)(void) = strcmp(argv[1], "switches") ? call_kernel : bounce;
     if (step == bounce)
         start_partner();
-    long rounds = 0, began = now_ns(), end = began + atof(argv[2]) * 1e9;
-    do
-        for (int i = 0; i < 256; i++, rounds++)
-            step();
-    while (now_ns() < end);
-    printf("%f\n", rounds * 1e9 / (now_ns() - began));
+    struct pace measured = {0}, yardstick = {0};
+    for (long end = now_ns() + atof(argv[2]) * 1e9; now_ns() < end;) {
+        work(&measured, step, now_ns, 1800000);
+        work(&yardstick, step == bounce ? call_kernel : read_clock, cpu_ns, 200000);
+    }
+    printf("%f\n", 1e6 * (measured.rounds / measured.ns) / (yardstick.rounds / yardstick.ns));
 }
