@@ -37,7 +37,7 @@ install_missing() {
     # These would start as services, some beyond loopback. The tests and benchmarks start their own.
     for package; do
         case $package in
-        prometheus* | redis-server | mariadb-server)
+        prometheus* | memcached | redis-server | mariadb-server)
             [ ! -d /run/systemd/system ] || deploy/as-root.sh systemctl mask "$(echo "$package" | sed 's/^mariadb.*/mariadb/')"
             ;;
         esac
