@@ -19,6 +19,7 @@ racewatch is run through sudo when the caller is not root.
 
 import argparse
 import math
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -40,6 +41,7 @@ PARTS = {
     "expose": expose.run,
 }
 LONG_PARTS = {"real": real.run, "soak": soak.run}
+NEED_ROOT = {"overhead", "daemon", "hive", "real", "soak"}
 
 
 def positive(text: str) -> float:
@@ -57,11 +59,18 @@ def percent(text: str) -> float:
     return positive(text.removesuffix("%"))
 
 
+def parts(text: str) -> list[str]:
+    names = list(PARTS) if text == "all" else text.split(",")
+    for name in set(names) - {*PARTS, *LONG_PARTS}:
+        raise argparse.ArgumentTypeError(f"there is no part {name!r}; --help lists them")
+    return names
+
+
 def parser() -> argparse.ArgumentParser:
     verbatim = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser("python3 -m bench", description=__doc__, formatter_class=verbatim)
     add = parser.add_argument
-    add("part", choices=[*PARTS, "all", *LONG_PARTS])
+    add("parts", type=parts, help="one of the above, or several with commas between them")
     add("patterns", nargs="*", default=["*"], help="globs on program names, such as 'race_*'")
     add("--binary", type=Path, default=CHECKOUT / "target/release/racewatch")
     add("--programs", type=Path, default=CHECKOUT / "tests/programs", metavar="DIR", help="default: tests/programs")
@@ -81,12 +90,14 @@ def parser() -> argparse.ArgumentParser:
 
 def main() -> None:
     arguments = vars(parser().parse_intermixed_args())
-    part = arguments.pop("part")
+    names = arguments.pop("parts")
+    if os.geteuid() != 0 and (privileged := NEED_ROOT.intersection(names)):
+        sys.exit(f"bench: only root can run {', '.join(sorted(privileged))}; use sudo")
     try:
         with tempfile.TemporaryDirectory(prefix="racewatch-bench-") as scratch:
             options = Options(scratch=Path(scratch), **arguments)
-            for run in PARTS.values() if part == "all" else [(PARTS | LONG_PARTS)[part]]:
-                run(options)
+            for name in names:
+                (PARTS | LONG_PARTS)[name](options)
     except (Failure, OSError) as failure:
         sys.exit(f"bench: {failure}")
     except KeyboardInterrupt:

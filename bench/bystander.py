@@ -9,5 +9,5 @@ def run(options: Options) -> None:
     bystander = build_load("bystander", options.scratch)
     with background([build_load("idler", options.scratch)]) as idler:
         tables.heading("A bystander's speed while another process is watched", "measure", *slices.HEADINGS)
-        for mode, measure in (("syscalls", "syscalls per second"), ("switches", "pipe round trips per second")):
+        for mode, measure in (("syscalls", "system calls"), ("switches", "pipe round trips")):
             tables.row(measure, *slices.compare([bystander, mode], idler.pid, options))

@@ -176,8 +176,6 @@ def kills(options: Options) -> None:
 
 
 def run(options: Options) -> None:
-    if os.geteuid() != 0:
-        raise Failure("the daemon's figures need root; run `sudo python3 -m bench daemon`")
     for case in idle, crowd, scrapes, restarts, kills:
         if any(fnmatch(case.__name__, pattern) for pattern in options.patterns):
             case(options)

@@ -1,15 +1,12 @@
 """What guards cost: one pass, a contended program against its fix, the pause to install, and memcached."""
 
 import json
-import math
 import re
 import socket
 import statistics
-from collections.abc import Callable
 from pathlib import Path
 
-from . import CHECKOUT, Failure, tables
-from .latency import LOOPBACK, await_listener, free_port
+from . import CHECKOUT, Failure, servers, slices, tables
 from .options import Options
 from .processes import Command, background, build_load, output
 
@@ -76,14 +73,14 @@ def deposits(options: Options) -> None:
 
 
 def requests_served(port: int) -> int:
-    with socket.create_connection((LOOPBACK, port)) as connection:
+    with socket.create_connection((servers.LOOPBACK, port)) as connection:
         connection.sendall(b"stats\r\nquit\r\n")
         return sum(map(int, re.findall(r"STAT cmd_[gs]et (\d+)", connection.makefile().read())))
 
 
 def memcached(options: Options) -> None:
     """Guards the counter of bytes written, wherever it is updated. Its offset shows after the `sendmsg` for UDP."""
-    binary, port = Path("/usr/bin/memcached"), free_port()
+    binary = Path("/usr/bin/memcached")
     code = output(["objdump", "-d", "--no-show-raw-insn", binary])
     offset = re.search(r"call[^\n]*<sendmsg@plt>.*?\tadd +%r\w+,(\w+)\(%\w+\)\n", code, re.DOTALL)
     if not offset:
@@ -91,8 +88,7 @@ def memcached(options: Options) -> None:
     updates = re.findall(rf"(\w+):\tadd +%r\w+,{offset[1]}\(%\w+\)\n", code)
     report = write_report(options, binary, [(update, update) for update in updates])
     client = build_load("memcached_client", options.scratch)
-    with background([binary, "-l", LOOPBACK, "-p", str(port), "-t", "4", "-u", "nobody"]) as server:
-        await_listener(port)
+    with servers.memcached(binary) as (server, port):
         passes: list[int] = []
 
         def guard(verb: str, *arguments: str | Path) -> str:
@@ -110,19 +106,12 @@ def memcached(options: Options) -> None:
             guard("lift")
             return served
 
-        served: dict[Callable[[], int], list[int]] = {plain: [], guarded: []}
-        plain()  # warms up
-        for pair in range(max(options.pairs, 2)):
-            for take in (plain, guarded) if pair % 2 else (guarded, plain):
-                served[take].append(take())
+        served = slices.alternate(plain, guarded, options.pairs)
 
-    changes = [math.log(after / before) for before, after in zip(*served.values())]
-    error = statistics.stdev(changes) / math.sqrt(len(changes))
     columns = ("unguarded", "guarded", "change ± standard error", "pairs", "passes a request")
     tables.heading("memcached's requests a second, with a guard on the path of every reply", *columns)
-    rates = (f"{statistics.median(counts) / options.slice_seconds:,.0f}" for counts in served.values())
-    change = f"{math.expm1(statistics.fmean(changes)):+.2%} ± {error:.2%}"
-    tables.row(*rates, change, str(len(changes)), f"{sum(passes) / sum(served[guarded]):.2f}")
+    rates = (f"{statistics.median(counts) / options.slice_seconds:,.0f}" for counts in served)
+    tables.row(*rates, slices.change(*served), str(options.pairs), f"{sum(passes) / sum(served[1]):.2f}")
 
 
 def run(options: Options) -> None:

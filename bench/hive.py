@@ -3,7 +3,6 @@
 It runs as root. Patterns choose among search, load and views. Every server listens on loopback or a private socket.
 """
 
-import os
 import random
 import re
 import shutil
@@ -70,8 +69,6 @@ def search(options: Options) -> None:
 
 
 def run(options: Options) -> None:
-    if os.geteuid() != 0:
-        raise Failure("the hive's figures need root; run `sudo python3 -m bench hive`")
     for case in search, load, views:
         if any(fnmatch(case.__name__, pattern) for pattern in options.patterns):
             case(options)

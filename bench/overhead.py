@@ -66,8 +66,6 @@ def slowdown(workload: Workload, options: Options, watched: int) -> float:
 
 
 def run(options: Options) -> None:
-    if os.geteuid() != 0:
-        raise Failure("this needs root; run `sudo python3 -m bench overhead`")
     tables.heading(f"Slowdown ± standard error, over {2 * options.rounds} rounds", "program", "slowdown")
     means, errors = [], []
     for workload in filter(lambda each: each.is_timeable, workloads.choose(options)):

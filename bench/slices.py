@@ -6,6 +6,7 @@ Each watched slice has a racewatch of its own, so it sees the start of a search,
 import math
 import statistics
 import time
+from collections.abc import Callable
 
 from . import Failure
 from .monitor import Watch
@@ -15,35 +16,38 @@ from .processes import Command, output
 HEADINGS = ("unwatched", "watched", "change ± standard error", "pairs", "watches per slice")
 
 
+def alternate(plain: Callable[[], float], changed: Callable[[], float], pairs: int) -> tuple[list[float], list[float]]:
+    """What each measures, once in every pair."""
+    if pairs < 2:
+        raise Failure("a standard error needs --pairs 2 or more")
+    results: dict[Callable[[], float], list[float]] = {plain: [], changed: []}
+    plain()  # warms up
+    for pair in range(pairs):
+        for take in (plain, changed) if pair % 2 else (changed, plain):
+            results[take].append(take())
+    return results[plain], results[changed]
+
+
+def change(plain: list[float], changed: list[float]) -> str:
+    """The mean, with its standard error."""
+    changes = [math.log(after / before) for before, after in zip(plain, changed)]
+    return f"{math.expm1(statistics.fmean(changes)):+.2%} ± {statistics.stdev(changes) / math.sqrt(len(changes)):.2%}"
+
+
 def compare(load: Command, target: int, options: Options) -> list[str]:
     """The cells under HEADINGS. `load SECONDS` prints one positive number; `target` is the process to watch."""
-    if options.pairs < 2:
-        raise Failure("a standard error needs --pairs 2 or more")
     lifetime = math.ceil(options.settle_seconds + options.slice_seconds + 0.05)
-    plain, watched, watches = [], [], []
+    watches = []
 
-    def measure() -> float:
+    def plain() -> float:
         time.sleep(options.settle_seconds)
         return float(output([*load, str(options.slice_seconds)]))
 
-    def plain_slice() -> None:
-        plain.append(measure())
-
-    def watched_slice() -> None:
-        watch = Watch(options, target, lifetime)
-        watched.append(measure())
+    def watched() -> float:
+        watch, result = Watch(options, target, lifetime), plain()
         watches.append(watch.report()["coverage"]["watches"])
+        return result
 
-    measure()  # warms up
-    for pair in range(options.pairs):
-        for take in (plain_slice, watched_slice) if pair % 2 else (watched_slice, plain_slice):
-            take()
-    changes = [math.log(after / before) for before, after in zip(plain, watched)]
-    error = statistics.stdev(changes) / math.sqrt(len(changes))
-    return [
-        f"{statistics.median(plain):,.0f}",
-        f"{statistics.median(watched):,.0f}",
-        f"{math.expm1(statistics.fmean(changes)):+.2%} ± {error:.2%}",
-        str(options.pairs),
-        f"{statistics.fmean(watches):.0f}",
-    ]
+    results = alternate(plain, watched, options.pairs)
+    medians = (f"{statistics.median(each):,.0f}" for each in results)
+    return [*medians, change(*results), str(options.pairs), f"{statistics.fmean(watches):.0f}"]

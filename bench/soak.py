@@ -16,8 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from . import Failure, daemon, tables
-from .latency import LOOPBACK, await_listener, free_port
+from . import Failure, daemon, servers, tables
 from .options import Options
 from .processes import background, build_load, output
 
@@ -25,9 +24,7 @@ READINGS = 12
 
 
 def cache_life(memcached: Path, seconds: int) -> bool:
-    port = free_port()
-    with background([memcached, "-l", LOOPBACK, "-p", str(port), "-t", "4", "-u", "nobody"]) as server:
-        await_listener(port)
+    with servers.memcached(memcached) as (server, port):
         return all([round_trips(port) for _ in range(10 * seconds)]) and server.poll() is None
 
 
@@ -35,7 +32,7 @@ def round_trips(port: int) -> bool:
     """Stores and fetches some values over a connection of its own, and then rests."""
     values = {b"%d" % random.randrange(10_000): random.randbytes(50).hex().encode() for _ in range(20)}
     asked = b"".join(b"set %s 0 0 100\r\n%s\r\nget %s\r\n" % (key, value, key) for key, value in values.items())
-    with socket.create_connection((LOOPBACK, port)) as client, client.makefile("rb") as answers:
+    with socket.create_connection((servers.LOOPBACK, port)) as client, client.makefile("rb") as answers:
         client.sendall(asked + b"quit\r\n")
         answered = answers.read()
     time.sleep(0.1)
@@ -84,8 +81,6 @@ def installed(name: str) -> Path:
 
 
 def run(options: Options) -> None:
-    if os.geteuid() != 0:
-        raise Failure("the soak needs root; run `sudo python3 -m bench soak`")
     services = {
         "cache": (cache_life, installed("memcached")),
         "packer": (packer_life, installed("pigz")),

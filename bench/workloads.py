@@ -11,9 +11,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from . import Failure
-from .latency import await_listener, free_port
 from .options import Options
 from .processes import output
+from .servers import await_listener, free_port
 
 SYSBENCH = "sysbench oltp_read_write --mysql-socket={folder}/socket --mysql-db=mysql --table-size=20000"
 
@@ -111,7 +111,7 @@ def start(workload: Workload, options: Options, seconds: float) -> Iterator[Runn
             output(words(workload.before_server))
         server = launch(workload.server) if workload.server else None
         if server:
-            await_listener(port)
+            await_listener(workload.name, port)
         if workload.before_work:
             output(words(workload.before_work))
         worker = launch(workload.work)
