@@ -1,5 +1,5 @@
-// Following processes and threads. None of this runs on a context switch or a system call:
-// a hook there would tax the whole host. The scheduler's own counters are read instead.
+// Following processes and threads. It runs when any task of the host starts or ends, but never on a context switch or at
+// each system call: a hook there would tax the whole host. The scheduler's own counters are read instead.
 #ifndef TASKS_H
 #define TASKS_H
 
@@ -17,7 +17,6 @@ struct {
 
 __u64 births;
 __u64 lost_births;
-__u64 thread_births;
 
 SEC("tp_btf/sched_process_fork")
 int on_fork(__u64 *arguments) {
@@ -36,7 +35,6 @@ int on_fork(__u64 *arguments) {
         ++*spawned;
     else
         bpf_map_update_elem(&spawners, &tid, &one, BPF_ANY);
-    __sync_fetch_and_add(&thread_births, 1);
     return 0;
 }
 

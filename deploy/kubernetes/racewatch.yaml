@@ -14,7 +14,7 @@ metadata:
 data:
   racewatch.toml: |
     # The page has lines of source, and only the NetworkPolicy keeps other pods from it.
-    # Where policies are not enforced, set web_config_file instead.
+    # Where policies are not enforced, set web_config_file instead, and make the two probes tcpSocket ones.
     listen = "0.0.0.0:10095"
     allow_unauthenticated = true
 

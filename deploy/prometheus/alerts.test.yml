@@ -110,6 +110,20 @@ tests:
               summary: "A guard in cache keeps timing out, so its bug can still strike"
               runbook: /usr/share/doc/racewatch/runbook.md#racewatchguardtimeouts
 
+  - name: a guard that stays missing fires; one that is late does not
+    interval: 1m
+    input_series:
+      - {series: 'racewatch_guards_missing{service="cache"}', values: 1x10}
+      - {series: 'racewatch_guards_missing{service="shop"}', values: 1 0x9}
+    alert_rule_test:
+      - alertname: RacewatchGuardMissing
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, service: cache}
+            exp_annotations:
+              summary: "A guard in cache was refused or has given up, so its bug can still strike"
+              runbook: /usr/share/doc/racewatch/runbook.md#racewatchguardmissing
+
   - name: a crash loop fires; one restart does not
     interval: 1m
     input_series:

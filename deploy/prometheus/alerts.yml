@@ -67,6 +67,15 @@ groups:
           summary: "A guard in {{ $labels.service }} keeps timing out, so its bug can still strike"
           runbook: /usr/share/doc/racewatch/runbook.md#racewatchguardtimeouts
 
+      - alert: RacewatchGuardMissing
+        expr: racewatch_guards_missing > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A guard in {{ $labels.service }} was refused or has given up, so its bug can still strike"
+          runbook: /usr/share/doc/racewatch/runbook.md#racewatchguardmissing
+
       - alert: RacewatchWorkerRestarting
         expr: increase(racewatch_worker_restarts_total[15m]) > 3
         labels:

@@ -59,3 +59,15 @@ fn scan_ranks_an_unlocked_update_first() {
     assert_eq!(listing["candidates"][0]["sites"][0]["function"], "turn_away");
     assert!(stdout(&racewatch(["scan", path, "--top", "1"])).contains("turned_away, the global at 0x"));
 }
+
+#[test]
+fn a_listing_to_dev_stdout_is_added_to_the_log_that_stdout_leads_to() {
+    let program = Program::build("sessions.c");
+    let log = program.file("log");
+    fs::write(&log, "earlier\n").unwrap();
+    let mut scan = Command::new(RACEWATCH);
+    scan.arg("scan").arg(&program.path).args(["--output", "/dev/stdout"]);
+    succeed(scan.stdout(fs::File::options().append(true).open(&log).unwrap()));
+    let text = fs::read_to_string(&log).unwrap();
+    assert!(text.starts_with("earlier\n") && text.contains("turned_away"), "{text}");
+}

@@ -105,6 +105,13 @@ fn no_way_to_build_or_link_is_an_obstacle() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_process_whose_name_is_not_utf_8_is_searched_like_any_other() {
+    let program = Program::build("sessions.c");
+    assert!(is_on_marks(&program.start_with(&["latin-1"]).first_confirmed(), "sessions.c"));
+}
+
+#[test]
+#[ignore = "needs root"]
 fn the_one_debug_register_that_a_debugger_has_left_is_used() {
     let program = Program::build("sessions.c");
     assert!(is_on_marks(&program.start_with(&["debugger", "3"]).first_confirmed(), "sessions.c"));

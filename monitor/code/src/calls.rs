@@ -68,7 +68,7 @@ pub fn inspection(name: &str) -> Option<Inspection> {
 }
 
 /// glibc and musl know one function by several names, which differ in these prefixes.
-fn bare(name: &str) -> &str {
+pub fn bare(name: &str) -> &str {
     let bare = name.trim_start_matches('_');
     ["GI_", "libc_"].iter().fold(bare, |bare, prefix| bare.trim_start_matches(prefix).trim_start_matches('_'))
 }

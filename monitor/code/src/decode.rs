@@ -2,19 +2,28 @@
 
 use std::ops::Range;
 
-use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic};
+use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpAccess};
 use racewatch_model::FileAddr;
 
 use crate::Image;
 
 /// Only this much of one function is decoded.
-pub const MAX_FUNCTION_BYTES: usize = 1 << 20;
+pub(crate) const MAX_FUNCTION_BYTES: usize = 1 << 20;
 
 /// The longest PLT entry, up to the end of its jump.
 const STUB_BYTES: usize = 16;
 
 fn decoder(bytes: &[u8], at: FileAddr) -> Decoder<'_> {
     Decoder::with_ip(64, bytes, at.0, DecoderOptions::NONE)
+}
+
+pub fn is_write(access: OpAccess) -> bool {
+    matches!(access, OpAccess::Write | OpAccess::CondWrite | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
+}
+
+/// An `xchg` with memory is locked even with no prefix.
+pub fn is_locked(instruction: &Instruction) -> bool {
+    instruction.has_lock_prefix() || instruction.mnemonic() == Mnemonic::Xchg
 }
 
 impl Image {
@@ -35,8 +44,13 @@ impl Image {
         decoder(&bytes, start).into_iter().last().filter(|last| !last.is_invalid() && last.next_ip() == end.0)
     }
 
+    /// The call whose last byte is at `at`, which is how a stack gives each caller.
+    pub fn call_at(&self, at: FileAddr) -> Option<Instruction> {
+        self.instruction_before(FileAddr(at.0.checked_add(1)?))
+    }
+
     /// The GOT slot that the PLT stub at `at` jumps through.
-    pub fn stub_slot(&self, at: FileAddr) -> Option<FileAddr> {
+    pub(crate) fn stub_slot(&self, at: FileAddr) -> Option<FileAddr> {
         let bytes = self.is_stub(at).then(|| self.read(at, STUB_BYTES))??;
         // mold loads the slot's number into a register first.
         let is_prelude =

@@ -163,7 +163,7 @@ impl<'a> GoFunction<'a> {
         let offset = u32_at(record, field).filter(|&offset| offset != 0)?;
         let mut ahead = at.0.checked_sub(self.range.start.0)?;
         // A pair covers at least one byte of code and takes at most ten.
-        let len = (ahead.min(crate::MAX_FUNCTION_BYTES as u64) + 1) * 10;
+        let len = (ahead.min(crate::decode::MAX_FUNCTION_BYTES as u64) + 1) * 10;
         let bytes = file.read(self.table.values_at.checked_add(offset.into())?, len)?;
         let mut pairs = EndianSlice::new(&bytes, LittleEndian);
         let mut value = -1i32;

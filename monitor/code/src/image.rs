@@ -95,7 +95,7 @@ impl Image {
             let bytes = gnu
                 .or_else(|| self.elf.note(ELF_NOTE_GO, NT_GO_BUILD_ID))
                 .filter(|bytes| bytes.len() <= MAX_BUILD_ID_BYTES)?;
-            Some(BuildId(bytes.iter().map(|byte| format!("{byte:02x}")).collect()))
+            Some(BuildId::from_bytes(&bytes))
         };
         self.build_id.get_or_init(find).as_ref()
     }

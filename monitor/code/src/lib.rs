@@ -15,8 +15,7 @@ mod source;
 mod symbols;
 mod unwind;
 
-pub use decode::MAX_FUNCTION_BYTES;
+pub use decode::{is_locked, is_write};
 pub use elf::Error;
 pub use image::Image;
-pub use source::MAX_SECTION_BYTES;
 pub use symbols::{Symbol, SymbolKind};

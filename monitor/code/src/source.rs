@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 
 /// No section or table is loaded if it is larger than this, before or after decompression.
-pub const MAX_SECTION_BYTES: u64 = 512 << 20;
+pub(crate) const MAX_SECTION_BYTES: u64 = 512 << 20;
 
 /// Longer names are ignored, so that many entries pointing into one endless string cannot take quadratic time.
 pub(crate) const MAX_NAME_BYTES: usize = 8192;

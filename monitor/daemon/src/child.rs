@@ -41,7 +41,10 @@ impl Child {
         })?;
         thread::Builder::new().name("news".into()).spawn(move || {
             let mut pipe = BufReader::new(&mut output.0);
-            while let Ok(Some(news)) = protocol::receive::<News>(&mut pipe) {
+            while let Some(news) = protocol::receive::<News>(&mut pipe).unwrap_or_else(|error| {
+                tracing::warn!(%error, "a worker's message cannot be read");
+                None
+            }) {
                 events.send(Event::News(id, news)).ok()?;
             }
             events.send(Event::Closed(id)).ok()

@@ -133,8 +133,12 @@ impl Prevention {
     pub fn settle(&mut self, outcomes: Vec<GuardOutcome>, ours: &mut BTreeSet<String>) -> Vec<GuardOutcome> {
         let mut former = std::mem::take(&mut self.processes);
         let mut notable = Vec::new();
-        for outcome in outcomes {
+        for mut outcome in outcomes {
             let mut standing = former.remove(&outcome.process).unwrap_or_default();
+            standing.outcome.take_if(|last| !last.is_read);
+            if let Some(last) = standing.outcome.as_ref().filter(|_| !outcome.is_read) {
+                outcome = GuardOutcome { before: last.after, problems: outcome.problems, ..last.clone() };
+            }
             // What was counted before the daemon first looked is no news.
             let last = standing.outcome.as_ref().map_or(outcome.before, |last| last.after);
             let add = |total: &mut u64, now: u64, last| *total = total.saturating_add(now.saturating_sub(last));
@@ -152,7 +156,9 @@ impl Prevention {
                 self.processes.insert(outcome.process, Standing { outcome: Some(outcome), ..standing });
             }
         }
-        ours.retain(|id| self.wish.findings.contains(id) || self.outcomes().any(|it| it.guarded.contains(id)));
+        ours.retain(|id| {
+            self.wish.findings.contains(id) || self.outcomes().any(|it| !it.is_read || it.guarded.contains(id))
+        });
         notable
     }
 
@@ -170,6 +176,7 @@ impl Prevention {
 
     /// Findings that should be guarded in a process and are not, counted once for each process.
     pub fn missing_guards(&self) -> usize {
-        self.outcomes().map(|outcome| self.wish.findings.difference(&outcome.guarded).count()).sum()
+        let lacks = |outcome: &GuardOutcome, id| !outcome.guarded.contains(id) || outcome.idle.contains(id);
+        self.outcomes().map(|outcome| self.wish.findings.iter().filter(|id| lacks(outcome, *id)).count()).sum()
     }
 }

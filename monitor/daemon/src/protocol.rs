@@ -103,7 +103,6 @@ pub struct Progress {
     pub coverage: Coverage,
     /// Those that it watches now, with their children.
     pub processes: usize,
-    pub dropped_events: u64,
     /// Why one of the processes, or more, cannot be watched.
     pub refusal: Option<String>,
 }
@@ -117,6 +116,10 @@ pub struct GuardOutcome {
     /// The findings that have a guard in it now, and how many guards are at work.
     pub guarded: BTreeSet<String>,
     pub active: u64,
+    /// Those of `guarded` whose guard lets every thread pass.
+    pub idle: BTreeSet<String>,
+    /// If not, only `problems` means anything.
+    pub is_read: bool,
     pub problems: Vec<String>,
 }
 

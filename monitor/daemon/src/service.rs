@@ -268,7 +268,7 @@ impl Service {
         let Some(worker) = &mut self.worker else { return };
         let last = std::mem::replace(&mut worker.progress, progress.clone());
         self.totals.watches += progress.coverage.watches.saturating_sub(last.coverage.watches);
-        self.totals.dropped_events += progress.dropped_events.saturating_sub(last.dropped_events);
+        self.totals.dropped_events += progress.coverage.lost_records.saturating_sub(last.coverage.lost_records);
         worker.meter.read(&progress.coverage);
         // A target that kills each worker soon after its start must not look healthy in between.
         let has_recovered =

@@ -111,7 +111,12 @@ impl Supervisor {
             self.courier = config.hive.clone().map(Courier::new);
             self.services.iter_mut().for_each(Service::forget_counsel);
         }
-        (self.config, self.census) = (config, Census::new());
+        // A fresh census would drop the processes that still run the release before the one that `exe` links to.
+        let selectors = |config: &Config| config.services.iter().map(|it| it.selector.clone()).collect::<Vec<_>>();
+        if selectors(&self.config) != selectors(&config) {
+            self.census = Census::new();
+        }
+        self.config = config;
         self.drop_unwanted_mutes();
         self.ring();
     }

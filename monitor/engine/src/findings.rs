@@ -2,12 +2,11 @@
 
 use std::cmp::Reverse;
 use std::hash::Hasher;
-use std::path::Path;
 use std::sync::Arc;
 
 use petgraph::unionfind::UnionFind;
 use racewatch_model::Link;
-use racewatch_model::report::{Action, Event, Finding, Frame, Kind, Storage, Verdict};
+use racewatch_model::report::{Action, Event, Finding, Frame, Kind, Storage, Verdict, file_name};
 use rustc_hash::FxHashMap;
 
 use crate::Witnessed;
@@ -131,11 +130,7 @@ fn span([first, last]: &[Frame; 2]) -> String {
     first.function.as_ref().map_or(lines.clone(), |function| format!("{lines} (in {function})"))
 }
 
-pub(crate) fn file_name(path: &str) -> std::borrow::Cow<'_, str> {
-    Path::new(path).file_name().unwrap_or_default().to_string_lossy()
-}
-
-pub(crate) fn place(frame: &Frame) -> String {
+fn place(frame: &Frame) -> String {
     match frame.file.as_ref().zip(frame.line) {
         Some((file, line)) => format!("{file}:{line}"),
         None => format!("{}+{}", frame.module, frame.address),

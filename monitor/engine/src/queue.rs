@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use racewatch_model::Pid;
+use racewatch_model::{Location, Memory, Pid};
 use rustc_hash::FxHashMap;
 
 use crate::candidate::{Candidate, STRONG, Subject};
@@ -38,27 +38,27 @@ enum State {
     Ready(Class, u32),
     Resting(Duration),
     Out,
+    Vacant,
 }
 
 #[derive(Default)]
 pub(crate) struct Queue {
     all: Vec<(Candidate, State)>,
     tickets: FxHashMap<Subject, Ticket>,
+    /// The places in `all` of those that have been forgotten.
+    vacant: Vec<Ticket>,
     ready: [BTreeSet<(u32, Ticket)>; 2],
     /// How far the strong candidates are ahead of their share of the spending, in seconds.
     lead: f64,
     resting: BTreeSet<(Duration, Ticket)>,
     pub division: Division,
+    pub taken_in: u64,
     pub turned_away: u64,
 }
 
 impl Queue {
-    pub fn len(&self) -> usize {
-        self.all.len()
-    }
-
     pub fn iter(&self) -> impl Iterator<Item = &Candidate> {
-        self.all.iter().map(|(candidate, _)| candidate)
+        self.all.iter().filter(|(_, state)| *state != State::Vacant).map(|(candidate, _)| candidate)
     }
 
     pub fn get(&self, ticket: Ticket) -> &Candidate {
@@ -79,7 +79,9 @@ impl Queue {
     ) -> Option<Ticket> {
         if let Some(&ticket) = self.tickets.get(&subject) {
             let (candidate, state) = &mut self.all[ticket.0 as usize];
-            candidate.pid = pid;
+            if std::mem::replace(&mut candidate.pid, pid) != pid {
+                candidate.bytes.take_if(|bytes| matches!(bytes.location.memory, Memory::Private(_)));
+            }
             change(candidate);
             if matches!(state, State::Ready(..)) {
                 self.make_ready(ticket, sites);
@@ -88,15 +90,31 @@ impl Queue {
         }
         let mut candidate = Candidate::new(subject, pid);
         change(&mut candidate);
-        if self.all.len() >= if candidate.weight(sites) < STRONG { CROWDED } else { 2 * CROWDED } {
+        if self.tickets.len() >= if candidate.weight(sites) < STRONG { CROWDED } else { 2 * CROWDED } {
             self.turned_away += 1;
             return None;
         }
-        let ticket = Ticket(self.all.len() as u32);
-        self.all.push((candidate, State::Out));
+        self.taken_in += 1;
+        let ticket = self.vacant.pop().unwrap_or(Ticket(self.all.len() as u32));
+        match self.all.get_mut(ticket.0 as usize) {
+            Some(place) => *place = (candidate, State::Out),
+            None => self.all.push((candidate, State::Out)),
+        }
         self.tickets.insert(subject, ticket);
         self.make_ready(ticket, sites);
         Some(ticket)
+    }
+
+    /// Drops the candidates that are words of memory which has gone, unless they are being watched.
+    pub fn forget(&mut self, is_gone: impl Fn(&Location) -> bool) {
+        let gone = self.tickets.extract_if(|subject, ticket| {
+            matches!(subject, Subject::Word(word) | Subject::Guarded(word) if is_gone(word))
+                && self.all[ticket.0 as usize].1 != State::Out
+        });
+        for (_, ticket) in gone.collect::<Vec<_>>() {
+            self.set(ticket, State::Vacant);
+            self.vacant.push(ticket);
+        }
     }
 
     fn set(&mut self, ticket: Ticket, new: State) {
@@ -104,12 +122,12 @@ impl Queue {
             old if old == new => return,
             State::Ready(class, turn) => self.ready[class as usize].remove(&(turn, ticket)),
             State::Resting(until) => self.resting.remove(&(until, ticket)),
-            State::Out => false,
+            State::Out | State::Vacant => false,
         };
         match new {
             State::Ready(class, turn) => self.ready[class as usize].insert((turn, ticket)),
             State::Resting(until) => self.resting.insert((until, ticket)),
-            State::Out => false,
+            State::Out | State::Vacant => false,
         };
     }
 

@@ -21,7 +21,7 @@ pub enum Refusal {
     Unpatchable { at: FileAddr, why: &'static str },
 }
 
-/// Why no guard could be added or lifted. The program's code is as it was.
+/// Why no guard could be added or lifted. The program runs on, though earlier guards may have been lifted.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("the code of {module} at {at} differs from its file; remove the breakpoint, probe or patch that is there")]

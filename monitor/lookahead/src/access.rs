@@ -4,6 +4,7 @@ use iced_x86::{
     Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
 };
 use racewatch_code::calls::{self, Call, Span};
+use racewatch_code::is_locked;
 use racewatch_model::report::Action;
 use racewatch_model::{Access, FileAddr, Form, Length, ModuleId, Operand, Reg, Sighting, Site, Source, Stored};
 use smallvec::SmallVec;
@@ -62,7 +63,7 @@ pub(crate) fn explicit(
     let position = instruction.op_kinds().position(|kind| kind == OpKind::Memory)?;
     let (action, form) = match info.info(instruction).op_access(position as u32) {
         _ if instruction.op_mask() != Register::None => return None,
-        _ if instruction.has_lock_prefix() || instruction.mnemonic() == Mnemonic::Xchg => (Action::Write, Form::Atomic),
+        _ if is_locked(instruction) => (Action::Write, Form::Atomic),
         OpAccess::Read => (Action::Read, Form::Plain),
         OpAccess::Write => (Action::Write, Form::Plain),
         OpAccess::ReadWrite => (Action::Write, Form::Update),
@@ -165,8 +166,7 @@ pub(crate) fn leads_straight<'a>(
     let disturbs = |instruction: &Instruction| {
         let mut written = info.info(instruction).used_registers().iter().filter(|used| used.access() != OpAccess::Read);
         instruction.flow_control() != FlowControl::Next
-            || instruction.has_lock_prefix()
-            || instruction.mnemonic() == Mnemonic::Xchg
+            || is_locked(instruction)
             || written.any(|used| general(used.register()).is_some_and(addresses))
     };
     load.site.module == store.site.module

@@ -86,6 +86,13 @@ pub enum Kind {
     LostWakeup,
 }
 
+impl Kind {
+    /// Whether its events are a cycle of threads that each hold one lock and want the next.
+    pub fn is_cycle(self) -> bool {
+        matches!(self, Self::Deadlock | Self::LockOrderInversion)
+    }
+}
+
 /// Ordered by gravity: `Benign < Suspected < Confirmed`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -255,4 +262,23 @@ pub struct Frame {
     /// The text of the line, when the source is at hand.
     #[serde(default)]
     pub source: Option<String>,
+}
+
+impl Frame {
+    /// `stock.c:88`, or `shop+0x1a2b`.
+    pub fn short_place(&self) -> String {
+        match self.file.as_ref().zip(self.line) {
+            Some((file, line)) => format!("{}:{line}", file_name(file)),
+            None => format!("{}+{}", file_name(&self.module), self.address),
+        }
+    }
+}
+
+pub fn file_name(path: &str) -> &str {
+    path.rsplit_once('/').map_or(path, |(_, name)| name)
+}
+
+/// Whether two modules, each with its path, are the same. Without a build ID only the file's name can tell.
+pub fn is_same_module(one: (Option<&BuildId>, &str), other: (Option<&BuildId>, &str)) -> bool {
+    one.0 == other.0 && (one.0.is_some() || file_name(one.1) == file_name(other.1))
 }

@@ -45,7 +45,6 @@ pub struct Counters {
     /// Processes that targets have started, and those of them that did not fit into the kernel's table.
     pub births: u64,
     pub lost_births: u64,
-    pub thread_births: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -217,7 +216,6 @@ impl Kernel {
             lost_records: shared!(bpf, lost_records).load(Relaxed),
             births: shared!(bpf, births).load(Relaxed),
             lost_births: shared!(bpf, lost_births).load(Relaxed),
-            thread_births: shared!(bpf, thread_births).load(Relaxed),
         }
     }
 }

@@ -8,12 +8,12 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
-use procfs::FromRead;
+use procfs::FromBufRead;
 use procfs::process::{StatFlags, Status};
 use racewatch_model::{Addr, Mapping, Pid, Tid};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
-use rustix::process::{PidfdFlags, Signal};
+use rustix::process::PidfdFlags;
 
 use crate::{Error, maps};
 
@@ -36,13 +36,14 @@ impl Process {
         if stat.flags & StatFlags::PF_KTHREAD.bits() != 0 {
             return Err(Error::KernelThread(pid));
         }
-        let pidfd = rustix::process::pidfd_open(raw, PidfdFlags::empty()).map_err(|errno| match entry.status() {
-            Ok(status) if status.tgid != status.pid => {
-                Error::IsThread { thread: pid, process: Pid(status.tgid as u32) }
-            }
-            Ok(_) => Error::doing("open the process")(errno),
-            Err(_) => Error::NoSuchProcess(pid),
-        })?;
+        let pidfd =
+            rustix::process::pidfd_open(raw, PidfdFlags::empty()).map_err(|errno| match status(Tid(pid.0)) {
+                Ok(status) if status.tgid != status.pid => {
+                    Error::IsThread { thread: pid, process: Pid(status.tgid as u32) }
+                }
+                Ok(_) => Error::doing("open the process")(errno),
+                Err(_) => Error::NoSuchProcess(pid),
+            })?;
         if pid.0 == std::process::id() {
             return Err(Error::Itself(pid));
         }
@@ -74,7 +75,7 @@ impl Process {
 
     /// The one whose permissions it has.
     pub fn user(&self) -> io::Result<u32> {
-        Ok(Status::from_file(self.path("status")).map_err(io::Error::other)?.euid)
+        Ok(status(Tid(self.through.load(Relaxed)))?.euid)
     }
 
     pub fn executable(&self) -> io::Result<PathBuf> {
@@ -144,9 +145,10 @@ impl Process {
     }
 }
 
-/// Passes a request to end on to a command that racewatch has started itself, and has not yet reaped.
-pub fn terminate(child: &std::process::Child) {
-    let _ = rustix::process::kill_process(rustix::process::Pid::from_child(child), Signal::TERM);
+/// The file has the thread's name in it, which need not be UTF-8.
+pub fn status(tid: Tid) -> io::Result<Status> {
+    let bytes = fs::read(format!("/proc/{tid}/status"))?;
+    Status::from_buf_read(String::from_utf8_lossy(&bytes).as_bytes()).map_err(io::Error::other)
 }
 
 /// Becomes readable when the process has exited.

@@ -1,7 +1,5 @@
 //! Clocks, CPUs, and the priorities and limits of racewatch's own threads.
 
-use std::os::unix::process::CommandExt;
-use std::process::Command;
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
@@ -31,15 +29,6 @@ pub(crate) fn run_at_once() {
     unsafe { libc::syscall(libc::SYS_sched_setscheduler, 0, libc::SCHED_FIFO, &raw const priority) };
 }
 
-/// Whether racewatch was started with `signal` ignored.
-pub fn is_ignored(signal: i32) -> bool {
-    // SAFETY: zero is a valid `sigaction`, and with no new action the call only fills in the old one.
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
-    }
-}
-
 pub(crate) fn online_cpus() -> std::io::Result<Vec<usize>> {
     let list = std::fs::read_to_string("/sys/devices/system/cpu/online")?;
     Ok(list.trim().split(',').filter_map(numbers_in).flatten().collect())
@@ -63,14 +52,4 @@ pub fn allow_all_descriptors() {
 pub fn host_totals() -> Option<(u64, Duration)> {
     let stats = <procfs::KernelStats as procfs::CurrentSI>::current().ok()?;
     Some((stats.ctxt, stats.total.user_duration() + stats.total.nice_duration() + stats.total.system_duration()))
-}
-
-pub fn ignore_in(command: &mut Command, signal: i32) {
-    // SAFETY: `signal` is safe to call between a fork and an exec, and installs no handler here.
-    unsafe {
-        command.pre_exec(move || {
-            libc::signal(signal, libc::SIG_IGN);
-            Ok(())
-        })
-    };
 }

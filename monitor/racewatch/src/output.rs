@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, Metadata, OpenOptions, Permissions};
 use std::io::{self, IsTerminal, Write};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -15,7 +16,7 @@ use crate::cli::{Format, ReportOptions};
 pub enum Output {
     Stdout,
     Stderr,
-    /// A device, a pipe, or a link such as `/dev/stdout`.
+    /// A device, a pipe or a link.
     InPlace(File),
     /// A regular file, which is replaced in one step: a reader sees the old report or the new, never a part.
     Replacing(PathBuf),
@@ -41,7 +42,7 @@ impl Output {
     pub fn open(path: Option<&Path>, default: Self) -> Result<Self> {
         let Some(path) = path else { return Ok(default) };
         let opened = match fs::symlink_metadata(path) {
-            Ok(metadata) if !metadata.is_file() => in_place(path, metadata.uid()).map(Self::InPlace),
+            Ok(metadata) if !metadata.is_file() => in_place(path, metadata.uid()).map(Self::of_file),
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
             _ if path.as_os_str().as_encoded_bytes().ends_with(b"/") => Err(io::ErrorKind::IsADirectory.into()),
             _ => beside(path).map(|_| Self::Replacing(path.to_owned())),
@@ -49,6 +50,16 @@ impl Output {
         opened.with_context(|| {
             format!("cannot write to {}; name a file in a writable folder with --output", path.display())
         })
+    }
+
+    /// `/dev/stdout` may lead to a log, which must be written on and not over.
+    fn of_file(file: File) -> Self {
+        let identity = |file: BorrowedFd| rustix::fs::fstat(file).ok().map(|it| (it.st_dev, it.st_ino));
+        match identity(file.as_fd()).filter(|_| file.metadata().is_ok_and(|it| it.is_file())) {
+            own @ Some(_) if own == identity(io::stdout().as_fd()) => Self::Stdout,
+            own @ Some(_) if own == identity(io::stderr().as_fd()) => Self::Stderr,
+            _ => Self::InPlace(file),
+        }
     }
 
     pub fn is_terminal(&self) -> bool {

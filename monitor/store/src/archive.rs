@@ -33,6 +33,7 @@ pub struct Archive {
     last_attempt: u64,
     pause: u64,
     has_recovered: bool,
+    has_read: bool,
     foreign_writes: Option<i64>,
 }
 
@@ -50,6 +51,7 @@ impl Archive {
             last_attempt: now,
             pause: 0,
             has_recovered: false,
+            has_read: false,
             foreign_writes: None,
         };
         archive.save(now);
@@ -217,7 +219,7 @@ impl Archive {
             if archive.database.is_none() {
                 let database = Database::create(&archive.state_dir)?;
                 // Rows that cannot be read are damage too, and must show before anything is written.
-                database.index()?;
+                archive.keep_stored_services(database.index()?);
                 (archive.database, archive.foreign_writes) = (Some(database), None);
             }
             archive.write()?;
@@ -229,6 +231,15 @@ impl Archive {
             }
             Ok(())
         });
+    }
+
+    /// While the database has never been read, a service's state starts from nothing, and must not replace the stored one.
+    fn keep_stored_services(&mut self, mut stored: Index) {
+        for (name, state) in self.unsaved.services.iter_mut().filter(|_| !self.has_read) {
+            let ServiceState { guarded, muted, .. } = stored.services.remove(name).unwrap_or_default();
+            state.guarded.extend(guarded);
+            state.muted.extend(muted);
+        }
     }
 
     fn write(&mut self) -> Result<(), Error> {
@@ -247,7 +258,7 @@ impl Archive {
         if self.foreign_writes != foreign_writes {
             self.write()?;
             if let Some(database) = &self.database {
-                (self.index, self.foreign_writes) = (database.index()?, foreign_writes);
+                (self.index, self.foreign_writes, self.has_read) = (database.index()?, foreign_writes, true);
             }
         }
         Ok(())

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use racewatch_model::report::file_name;
 use serde::{Deserialize, Serialize};
 
 /// A module that the service has run without for this many seconds is no longer part of it.
@@ -19,7 +20,7 @@ pub struct Build {
 impl Build {
     /// A module is named without its folder or its library version, as both change from release to release.
     pub fn new(path: &str, id: String) -> Self {
-        let file = path.trim_end_matches(" (deleted)").rsplit('/').next().unwrap_or_default();
+        let file = file_name(path.trim_end_matches(" (deleted)"));
         Self { module: file.split_once(".so.").map_or(file.into(), |(name, _)| format!("{name}.so")), id }
     }
 }

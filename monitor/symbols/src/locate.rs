@@ -106,7 +106,7 @@ impl Locator {
     /// The file into which dwz moved what several debug files share.
     pub fn supplement(&self, debug: &Image) -> Option<Arc<Image>> {
         let (path, id) = link(debug, ".gnu_debugaltlink")?;
-        let id = BuildId(id.iter().map(|byte| format!("{byte:02x}")).collect());
+        let id = BuildId::from_bytes(&id);
         let in_tree: PathBuf = path.components().skip_while(|part| part.as_os_str() != ".dwz").collect();
         let mut places = vec![Place::Target(self.folder().join(&path))];
         places.extend(self.in_trees(&in_tree).into_iter().chain(self.in_own_folders(&path)).chain(self.by_id(&id)));

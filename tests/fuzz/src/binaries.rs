@@ -65,7 +65,7 @@ fn code(bytes: Vec<u8>) -> bool {
     let _ = (image.section(".debug_info"), image.find_symbols(|name| calls::classify(name).is_some()));
     let (count, mut random) = (image.function_count(), fastrand::Rng::with_seed(1));
     if count < 100 {
-        scan::candidates(&image);
+        scan::candidates(&image, |_| true);
     }
     for function in (0..count).step_by(1 + count / 24).filter_map(|index| image.function_by_index(index)) {
         let at = FileAddr(random.u64(function.start.0..=function.end.0));

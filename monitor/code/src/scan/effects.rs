@@ -97,10 +97,6 @@ pub(super) struct Effects {
     accesses: [Option<Access>; 2],
 }
 
-pub(super) fn writes(access: OpAccess) -> bool {
-    matches!(access, OpAccess::Write | OpAccess::CondWrite | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
-}
-
 impl Effects {
     pub fn new(instruction: Instruction, info: &InstructionInfo, call: Option<Call>, go: bool) -> Self {
         let (mut inputs, mut outputs) = (RegisterSet::default(), RegisterSet::default());
@@ -109,7 +105,7 @@ impl Effects {
         } else if instruction.mnemonic() == Mnemonic::Lea {
             inputs = Operand::of(&instruction).registers();
         }
-        for used in info.used_registers().iter().filter(|used| writes(used.access())) {
+        for used in info.used_registers().iter().filter(|used| crate::is_write(used.access())) {
             outputs.insert(used.register());
         }
         for operand in 0..instruction.op_count() {

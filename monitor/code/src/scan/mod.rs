@@ -115,11 +115,11 @@ fn site(image: &Image, effects: &Effects, access: &Access, state: &State) -> Opt
     let instruction = &effects.instruction;
     Some(StaticSite {
         address: FileAddr(instruction.ip()),
-        action: if effects::writes(access.kind) { Action::Write } else { Action::Read },
+        action: if crate::is_write(access.kind) { Action::Write } else { Action::Read },
         size: access.size.into(),
         place,
         array,
-        atomic: instruction.has_lock_prefix() || instruction.mnemonic() == Mnemonic::Xchg,
+        atomic: crate::is_locked(instruction),
         update: matches!(access.kind, OpAccess::ReadWrite | OpAccess::ReadCondWrite),
         locked: state.holds_lock(),
     })

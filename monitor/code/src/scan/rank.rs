@@ -18,8 +18,6 @@ pub struct Candidate {
     /// From 1 to 100; the higher, the likelier a race.
     pub score: u32,
     pub reason: String,
-    /// How many functions the sites are in.
-    pub functions: usize,
     pub sites: Vec<StaticSite>,
 }
 
@@ -30,11 +28,11 @@ struct Group {
     last_function: Option<FileAddr>,
 }
 
-/// Every site of the image, in candidates, the likeliest first.
-pub fn candidates(image: &Image) -> Vec<Candidate> {
+/// The sites of the functions that are `wanted`, by their starts, in candidates, the likeliest first.
+pub fn candidates(image: &Image, wanted: impl Fn(FileAddr) -> bool) -> Vec<Candidate> {
     let mut scanner = Scanner::new(image);
     let mut groups: FxHashMap<(Place, u64), Group> = FxHashMap::default();
-    let mut functions = image.functions().peekable();
+    let mut functions = image.functions().filter(|function| wanted(function.start)).peekable();
     while let Some(function) = functions.next() {
         // Overlapping functions would be decoded again and again.
         let end = functions.peek().map_or(function.end, |next| next.start.min(function.end));
@@ -81,7 +79,7 @@ fn judge(place: Place, Group { sites, functions, .. }: Group) -> Candidate {
         ((weight + spread) / doubt, evidence)
     };
     let reason = format!("{evidence} ({} in {}).", count(sites.len(), "site"), count(functions, "function"));
-    Candidate { place, score, reason, functions, sites }
+    Candidate { place, score, reason, sites }
 }
 
 fn is_plain_write(site: &StaticSite) -> bool {

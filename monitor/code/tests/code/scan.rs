@@ -55,7 +55,7 @@ fn sites_tell_place_update_atomicity_and_locking() {
 #[test]
 fn bare_updates_rank_first_and_safe_globals_last() {
     let built = build("gcc -O2", "sites.c");
-    let (image, candidates) = (built.image(), scan::candidates(&built.stripped()));
+    let (image, candidates) = (built.image(), scan::candidates(&built.stripped(), |_| true));
     let rank = |name| candidates.iter().position(|candidate| candidate.place == global(&image, name)).unwrap();
     assert_eq!(rank("counter"), 0);
     assert_eq!(

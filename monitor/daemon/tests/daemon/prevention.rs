@@ -14,6 +14,8 @@ struct Bench {
     guarded: BTreeSet<String>,
     passes: u64,
     refuses: bool,
+    has_given_up: bool,
+    is_unreadable: bool,
     attempts: u32,
     now: Duration,
 }
@@ -38,12 +40,15 @@ impl Bench {
         self.guarded.retain(|id| !job.tasks[0].lift.covers(id));
         self.attempts += u32::from(job.tasks[0].adds);
         self.guarded.extend(ids.filter(|_| job.tasks[0].adds && !self.refuses));
-        let (passes, guarded) = (Passes { all: self.passes, ..Passes::default() }, self.guarded.clone());
+        let read = (Passes { all: self.passes, ..Passes::default() }, self.guarded.clone());
+        let (passes, guarded) = if self.is_unreadable { Default::default() } else { read };
         let outcome = GuardOutcome {
             process,
             before: passes,
             after: passes,
             active: guarded.len() as u64,
+            idle: guarded.iter().filter(|_| self.has_given_up).cloned().collect(),
+            is_read: !self.is_unreadable,
             guarded,
             problems: vec![],
         };
@@ -85,4 +90,23 @@ fn a_process_that_refuses_is_left_alone_after_three_attempts() {
     let mut bench = Bench { refuses: true, ..Bench::default() };
     (0..10).for_each(|_| _ = bench.wish(15, &["a"], false));
     assert_eq!((bench.attempts, bench.prevention.missing_guards()), (3, 1));
+}
+
+#[test]
+fn a_guard_that_has_given_up_is_missing_and_is_not_added_again() {
+    let mut bench = Bench::default();
+    bench.wish(0, &["a"], false);
+    bench.has_given_up = true;
+    (0..3).for_each(|_| _ = bench.wish(15, &["a"], false));
+    assert_eq!((bench.attempts, bench.prevention.missing_guards()), (1, 1));
+}
+
+#[test]
+fn a_poll_that_fails_forgets_no_guard_and_counts_nothing_twice() {
+    let mut bench = Bench { passes: 100, ..Bench::default() };
+    for is_unreadable in [false, true, false] {
+        bench.is_unreadable = is_unreadable;
+        bench.wish(15, &["a"], false);
+        assert_eq!((bench.prevention.passes.all, bench.prevention.missing_guards()), (0, 0));
+    }
 }

@@ -79,6 +79,12 @@ impl Search {
         }
     }
 
+    pub(super) fn ended(&mut self, processes: &[Pid]) {
+        let is_gone = |word: &Location| matches!(word.memory, Memory::Private(pid) if processes.contains(&pid));
+        self.queue.forget(is_gone);
+        self.explained_words.retain(|word, _| !is_gone(word));
+    }
+
     pub(super) fn unvisited(&mut self, pid: Pid, entry: Site) {
         self.queue.update(Subject::Scout(entry), pid, &self.sites, |_| {});
     }

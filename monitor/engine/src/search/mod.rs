@@ -35,6 +35,8 @@ use crate::threads::Threads;
 pub enum Observation<'a> {
     /// The counters of every living thread.
     Threads(&'a [ThreadCounters]),
+    /// These processes have exited or executed another program.
+    Ended(&'a [Pid]),
     /// Since the last time, `watched` passed and the targets used `cpu`.
     Elapsed {
         watched: Duration,
@@ -197,6 +199,7 @@ impl Search {
     pub fn observe(&mut self, now: Duration, observation: Observation) {
         match observation {
             Observation::Threads(counters) => self.threads.update(now, counters, &mut self.rng),
+            Observation::Ended(processes) => self.ended(processes),
             Observation::Elapsed { watched, cpu } => self.earn(now, watched, cpu),
             Observation::Host { span, others } => self.host.update(now, span, others),
             Observation::Foreseen { thread, sightings } => self.foreseen(now, thread, sightings),
@@ -268,7 +271,7 @@ impl Search {
             threads: self.threads.seen,
             threads_watched: self.threads.watched,
             sites: self.sites.len() as u64,
-            candidates: self.queue.len() as u64,
+            candidates: self.queue.taken_in,
             candidates_tested: self.totals.tested,
             traps: self.totals.traps,
             holds: self.totals.holds,

@@ -30,9 +30,10 @@ const SAMPLE_PERIOD: Duration = Duration::from_millis(15);
 const SHORT_REST: Duration = Duration::from_millis(20);
 const SURVEY_PERIOD: Duration = Duration::from_millis(200);
 const SLEEPER_PERIOD: Duration = Duration::from_millis(100);
-/// How long a candidate waits that has no thread to arm, and one that is out of focus.
+/// How long a candidate waits that has no thread to arm, one that is out of focus, and a word whose writer is known.
 const UNARMABLE: Duration = Duration::from_secs(1);
 const OUT_OF_FOCUS: Duration = Duration::from_secs(5);
+const WRITER_KNOWN: Duration = Duration::from_secs(60);
 
 impl Search {
     pub(super) fn earn(&mut self, now: Duration, watched: Duration, cpu: Duration) {
@@ -171,7 +172,7 @@ impl Search {
             let candidate = self.queue.get(ticket);
             if matches!(candidate.subject, Subject::Word(_) if candidate.bytes.is_some_and(|bytes| self.sites.has_live_writer(bytes.location)))
             {
-                self.queue.rest(ticket, now + OUT_OF_FOCUS * 12);
+                self.queue.rest(ticket, now + WRITER_KNOWN);
                 continue;
             }
             // Long shots leave something in the account for a good candidate that turns up.

@@ -278,3 +278,17 @@ fn hosts_with_leases_try_different_candidates_first_and_each_gets_to_all() {
     assert!(first.len() == with_repeats && first.len() > 30, "{with_repeats} {first:?}");
     assert_eq!(tried(0, 120).len(), 80);
 }
+
+#[test]
+fn the_globals_of_a_process_that_has_ended_are_not_watched() {
+    let watches_after = |ended: &[Pid]| {
+        let mut world = World::new(0.01, 4, 1);
+        world.search.observe(world.now, Observation::Changed { pid: Pid(1), bytes: bytes(0x40), in_runtime: false });
+        world.search.observe(world.now, Observation::Ended(ended));
+        world.search.observe(world.now, Observation::Changed { pid: Pid(1), bytes: bytes(0x80), in_runtime: false });
+        world.run(Duration::from_secs(20));
+        let aims = world.history.iter().flat_map(|watch| &watch.probes).map(|probe| format!("{:?}", probe.aim));
+        aims.collect::<std::collections::BTreeSet<_>>().len()
+    };
+    assert_eq!([watches_after(&[Pid(2)]), watches_after(&[Pid(1)])], [2, 1]);
+}

@@ -9,7 +9,6 @@ use racewatch_model::report::{Event, Finding, Kind, Verdict};
 use racewatch_model::{Form, Site};
 use racewatch_symbols::Variable;
 
-use super::place;
 use crate::Failure;
 use crate::campaign::{Campaign, Failed};
 use crate::code::{Code, Op, PointId};
@@ -59,7 +58,7 @@ impl Campaign {
         let pair = self.stage.knowledge[id].pair.as_ref().filter(|_| shrunk.failures > 0 || shrunk.tries == 0)?;
         let mut finding = self.triage([id].into_iter(), true).pop()?;
         let code = &self.stage.code;
-        let at = |point| place(&code.own_frame(&code.stack_of(point)));
+        let at = |point| code.own_frame(&code.stack_of(point)).short_place();
         let [first, then] = pair.points.map(at);
         let is_race = !pair.is_locked && pair.accesses.iter().all(|access| access.form != Form::Atomic);
         let (kind, what, fix) = match (pair.pattern, pair.opener) {
@@ -89,7 +88,7 @@ impl Campaign {
         let is_proved = shrunk.failures > 0 && shrunk.passes_undelayed != Some(false);
         finding.verdict = if is_proved { Verdict::Confirmed } else { Verdict::Suspected };
         finding.reason = format!(
-            "When {what}, the command {}: in {} of {} replays.",
+            "When {what}, the command {}; it failed in {} of {} replays.",
             shrunk.schedule.failure, shrunk.failures, shrunk.tries
         );
         (finding.kind, finding.fix) = (kind, Some(fix));
@@ -134,7 +133,7 @@ impl Campaign {
         let events = [0, 1].map(|side| self.event(pair, pair.points[side], side));
         let named = |event: &Event| {
             let frame = code.own_frame(&event.stack);
-            let function = frame.function.clone().unwrap_or_else(|| place(&frame));
+            let function = frame.function.clone().unwrap_or_else(|| frame.short_place());
             (frame, function)
         };
         Witnessed {

@@ -11,7 +11,6 @@ use serde::Serialize;
 
 pub use self::consequences::{Consequence, Order, Race, Suspect};
 pub(crate) use self::findings::hang;
-pub use self::wording::place;
 use crate::campaign::{Campaign, Failed};
 use crate::code::Code;
 pub use crate::learn::Pattern;

@@ -2,19 +2,10 @@
 
 use std::fmt;
 
-use racewatch_model::report::Frame;
-
 use crate::code::{Code, PointId};
 use crate::delay::{Delay, Kind};
 use crate::learn::Goal;
 use crate::replay::{Does, Place};
-
-pub fn place(frame: &Frame) -> String {
-    match frame.file.as_ref().zip(frame.line) {
-        Some((file, line)) => format!("{}:{line}", file.rsplit('/').next().unwrap_or(file)),
-        None => format!("{}+{}", frame.module.rsplit('/').next().unwrap_or_default(), frame.address),
-    }
-}
 
 impl Code {
     /// `the write at stock.c:88`
@@ -26,12 +17,12 @@ impl Code {
             Does::Free => "free",
             Does::Call => "call",
         };
-        format!("the {does} at {}", place(&self.own_frame(&at.stack)))
+        format!("the {does} at {}", self.own_frame(&at.stack).short_place())
     }
 
     /// For the trace.
     pub(crate) fn name(&self, point: PointId) -> String {
-        format!("{}@{}#{}", place(&self.own_frame(&self.stack_of(point))), self.points[point].stack[0], point.0)
+        format!("{}@{}#{}", self.own_frame(&self.stack_of(point)).short_place(), self.points[point].stack[0], point.0)
     }
 
     pub(crate) fn describe(&self, goal: &Goal) -> String {

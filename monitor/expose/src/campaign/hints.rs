@@ -1,6 +1,6 @@
 //! Starts from the findings of a report: as delays for the first run, and as a preference among the goals after it.
 
-use racewatch_model::report::{Action, Event, Finding, Frame, Kind as Bug};
+use racewatch_model::report::{Action, Event, Finding, Frame, Kind as Bug, file_name};
 
 use super::Settings;
 use crate::code::Code;
@@ -33,10 +33,12 @@ fn kind(code: &Code, finding: &Finding) -> Option<Kind<Place>> {
         (Bug::AtomicityViolation, [_, remote, last]) => order(remote, last),
         (_, [a, b]) => {
             let (write, other) = if a.action == Action::Read { (b, a) } else { (a, b) };
+            // A stored finding's reason may begin with a sentence on how it stands.
+            let says = |start| finding.reason.split(". ").any(|sentence| sentence.starts_with(start));
             match finding.kind {
                 // This is how `expose` words a finding whose events are in the order that fails.
-                _ if finding.reason.starts_with("When ") => order(a, b),
-                Bug::OrderViolation if !finding.reason.starts_with("Use after") => order(other, write),
+                _ if says("When ") => order(a, b),
+                Bug::OrderViolation if !says("Use after") => order(other, write),
                 _ => order(write, other),
             }
         }
@@ -51,7 +53,7 @@ pub(super) fn delays(code: &Code, settings: &Settings) -> Vec<Delay<Place>> {
 
 /// Marks the goals whose accesses all lie where one finding has its events.
 pub(super) fn mark(knowledge: &mut Knowledge, code: &Code, wanted: &[Finding]) {
-    let name = |frame: &Frame| frame.file.as_deref().and_then(|file| file.rsplit('/').next()).map(str::to_owned);
+    let name = |frame: &Frame| frame.file.as_deref().map(file_name).map(str::to_owned);
     let is_same = |a: &Frame, b: &Frame| match a.line.zip(b.line) {
         Some((ours, theirs)) => ours == theirs && name(a) == name(b),
         None => (&a.build_id, a.address) == (&b.build_id, b.address),

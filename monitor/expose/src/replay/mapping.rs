@@ -2,12 +2,11 @@
 //!
 //! In another build a place is the line of the same function that has the same text, or else the nearest number.
 
-use racewatch_model::report::Frame;
+use racewatch_model::report::{Frame, file_name};
 use racewatch_model::{FileAddr, ModuleId, Site};
 
 use super::schedule::{Does, Place};
 use crate::Error;
-use crate::account::place;
 use crate::code::{self, Code};
 use crate::delay::{Delay, Spot};
 
@@ -69,10 +68,6 @@ impl Mapper {
     }
 }
 
-fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
-}
-
 impl Search<'_> {
     fn spot(&mut self, wanted: &Place) -> Result<Spot, Lost> {
         let own = wanted.stack.iter().position(|frame| self.code.catalogue.is_own(frame)).unwrap_or(0);
@@ -81,7 +76,7 @@ impl Search<'_> {
             // A report begins inside the C library where a schedule has the call to it.
             let inner = same.iter().take(own).take_while(|it| self.code.catalogue.module(it.module).is_runtime).count();
             let site = self.code.site_at(same[inner]).ok_or_else(|| Lost {
-                reason: format!("no thread can be delayed at {}", place(&wanted.stack[inner])),
+                reason: format!("no thread can be delayed at {}", wanted.stack[inner].short_place()),
                 is_final: true,
             })?;
             return Ok(Spot::Exact([site].into_iter().chain(same[inner + 1..].iter().copied()).collect()));
@@ -153,7 +148,11 @@ impl Search<'_> {
                 (Some(_), Some(_)) => "the nearest line, as the text has changed",
                 _ => "the nearest line, as the source is not at hand",
             };
-            self.notes.push(format!("{} is taken to be {} in this build ({how})", place(old), place(best)));
+            self.notes.push(format!(
+                "{} is taken to be {} in this build ({how})",
+                old.short_place(),
+                best.short_place()
+            ));
         }
         lines.iter().filter(|(_, new)| new.line == best.line).map(|(site, _)| *site).collect()
     }
@@ -169,7 +168,10 @@ impl Search<'_> {
                 format!("{name} is another build and has no debug information (compile it with -g)")
             }
             (_, Some(function), _) => {
-                format!("it is another build, and no debug information in it knows {function} of {}", place(frame))
+                format!(
+                    "it is another build, and no debug information in it knows {function} of {}",
+                    frame.short_place()
+                )
             }
         };
         Lost { reason, is_final: namesake.is_some() }

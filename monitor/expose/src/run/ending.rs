@@ -174,7 +174,7 @@ impl Run<'_> {
                 task.regs = kernel::regs(tid).map(|regs| Regs { rip: regs.rip.wrapping_sub(1), ..regs });
             }
             (Some(_), Event::Started { child, .. }) => {
-                let own = sleep::status(child).map_or(pid, |status| Pid(status.tgid as u32));
+                let own = racewatch_probe::status(child).map_or(pid, |status| Pid(status.tgid as u32));
                 self.tasks.insert(child, super::Task::new(own, own, self.actors.start(own)));
             }
             // It may have trapped just before it was interrupted. Then it goes on only to take that signal.
@@ -195,5 +195,5 @@ impl Run<'_> {
 }
 
 fn has_trapped(tid: Tid) -> bool {
-    sleep::status(tid).is_some_and(|status| status.sigpnd & 1 << (libc::SIGTRAP - 1) != 0)
+    racewatch_probe::status(tid).is_ok_and(|status| status.sigpnd & 1 << (libc::SIGTRAP - 1) != 0)
 }

@@ -127,7 +127,7 @@ impl Run<'_> {
 
 fn stuck(tid: Tid, sleep: Sleep, earlier: Option<&Stuck>, now: Duration) -> Option<Stuck> {
     let Sleep::Futex { address, expected, is_private } = sleep else { return None };
-    let status = sleep::status(tid).filter(|status| status.state.starts_with('S'))?;
+    let status = racewatch_probe::status(tid).ok().filter(|status| status.state.starts_with('S'))?;
     let switches = status.voluntary_ctxt_switches? + status.nonvoluntary_ctxt_switches?;
     let same = earlier.filter(|old| (old.address, old.switches) == (address, switches));
     Some(Stuck { address, expected, is_private, switches, since: same.map_or(now, |old| old.since) })

@@ -9,7 +9,6 @@ use super::{AFTERLIFE, Run};
 use crate::Failure;
 use crate::arrival::Actor;
 use crate::trace::kernel::{self, Event, Regs};
-use crate::trace::sleep;
 
 /// The signals of a program that has gone wrong by itself.
 const FAULTS: [i32; 4] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE];
@@ -89,7 +88,8 @@ impl Run<'_> {
 
     fn started(&mut self, tid: Tid, child: Tid, shares_memory: bool) {
         let Task { pid, memory, actor, .. } = self.tasks[&tid];
-        let is_thread = !shares_memory && sleep::status(child).is_some_and(|status| status.tgid as u32 == pid.0);
+        let is_thread =
+            !shares_memory && racewatch_probe::status(child).is_ok_and(|status| status.tgid as u32 == pid.0);
         let own = if is_thread { pid } else { Pid(child.0) };
         if is_thread {
             self.prepare_for_thread(tid);

@@ -121,7 +121,7 @@ impl Events {
     /// Blocks the signals, so it must come before any other thread is started.
     pub fn new() -> Self {
         let mut signals = vec![libc::SIGCHLD, libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
-        signals.retain(|&signal| signal != libc::SIGHUP || !racewatch_probe::scheduling::is_ignored(signal));
+        signals.retain(|&signal| signal != libc::SIGHUP || !racewatch_probe::signals::is_ignored(signal));
         let (awaited, mut inherited) = (set_of(&signals), set_of(&[]));
         // SAFETY: the calls read and write only the two sets. An ignored SIGCHLD would not be sent for stops.
         unsafe {

@@ -63,17 +63,13 @@ impl Sleep {
     }
 }
 
-pub fn status(tid: Tid) -> Option<procfs::process::Status> {
-    procfs::process::Process::new(tid.0 as i32).ok()?.status().ok()
-}
-
 /// Whether a signal from outside or from a timer could set the process going again.
 pub fn may_be_signalled(pid: Pid) -> bool {
     use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGPIPE, SIGSEGV, SIGSYS, SIGTRAP};
     // The C library keeps 32 and 33 for itself.
     let own = [SIGILL, SIGTRAP, SIGABRT, SIGBUS, SIGFPE, SIGSEGV, SIGPIPE, SIGSYS, 32, 33];
     let own = own.iter().fold(0u64, |mask, signal| mask | 1 << (signal - 1));
-    status(Tid(pid.0)).is_none_or(|status| status.sigcgt & !own != 0)
+    racewatch_probe::status(Tid(pid.0)).ok().is_none_or(|status| status.sigcgt & !own != 0)
 }
 
 pub fn name(tid: Tid) -> Option<String> {

@@ -44,7 +44,8 @@ pub struct Block {
 impl Block {
     /// The bytes of a block whose `code` was linked to follow the header.
     pub fn bytes(code: &[u8], manifest: &Manifest) -> Vec<u8> {
-        let manifest = serde_json::to_vec(manifest).expect("a manifest has no map keys, so it always serialises");
+        let manifest =
+            serde_json::to_vec(manifest).expect("the keys of a manifest are all text, so it always serialises");
         let place = [HEADER_BYTES + code.len() as u64, manifest.len() as u64].map(u64::to_le_bytes);
         let mut bytes = [&MAGIC, place.as_flattened()].concat();
         bytes.resize(HEADER_BYTES as usize, 0);

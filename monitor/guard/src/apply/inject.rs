@@ -70,7 +70,7 @@ fn run(thread: &mut Tracee, memory: &Memory, bootstrap: u64, call: &Syscall) -> 
     thread.set_regs(user_regs_struct { rip: bootstrap, rsp, rax, orig_rax: !0, rdi, rsi, rdx, r10, r8, r9, ..own })?;
     let mut syscall_stops = 0;
     while syscall_stops < 2 && !matches!(thread.stop, Stop::Signal(_)) {
-        thread.run_to_syscall(0, Some(PATIENCE))?;
+        thread.run_to_syscall(Some(PATIENCE))?;
         syscall_stops += u32::from(thread.stop == Stop::Syscall);
     }
     let result = thread.regs.rax as i64;

@@ -38,7 +38,7 @@ fn guard(pid: Pid, findings: &[Finding]) -> Result<Outcome, Error> {
             break;
         }
         loop {
-            thread.run_to_syscall(0, None)?;
+            thread.run_to_syscall(None)?;
             is_inside_call ^= thread.stop == Stop::Syscall;
             if !is_inside_call || !loader.contains(&thread.regs.rip) {
                 break;

@@ -122,8 +122,8 @@ impl Tracee {
     }
 
     /// Lets the thread run until it enters or leaves a system call, or stops for another reason.
-    pub fn run_to_syscall(&mut self, signal: i32, patience: Option<Duration>) -> Result<(), Error> {
-        ptrace(libc::PTRACE_SYSCALL, self.tid, 0, signal as usize).map_err(|_| Error::Exited)?;
+    pub fn run_to_syscall(&mut self, patience: Option<Duration>) -> Result<(), Error> {
+        ptrace(libc::PTRACE_SYSCALL, self.tid, 0, 0).map_err(|_| Error::Exited)?;
         *self = Self::await_stop(self.tid, patience.map(|it| Instant::now() + it))?.ok_or(Error::Exited)?;
         Ok(())
     }
@@ -133,7 +133,7 @@ impl Tracee {
         // A seccomp filter sees what is called instead. One that lets a loader work allows `close`.
         let entry = self.regs;
         self.set_regs(user_regs_struct { orig_rax: libc::SYS_close as u64, rdi: !0, ..entry })?;
-        self.run_to_syscall(0, None)?;
+        self.run_to_syscall(None)?;
         self.set_regs(user_regs_struct { rip: entry.rip.wrapping_sub(2), rax: entry.orig_rax, orig_rax: !0, ..entry })
     }
 
@@ -187,10 +187,6 @@ pub fn threads(pid: Pid) -> Vec<Tid> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Tid)).collect()
 }
 
-pub fn status(tid: Tid) -> Option<procfs::process::Status> {
-    procfs::process::Process::new(tid.0 as i32).ok()?.status().ok()
-}
-
 fn is_dead(tid: Tid) -> bool {
     let stat = procfs::process::Process::new(tid.0 as i32).and_then(|thread| thread.stat());
     stat.map_or(true, |stat| matches!(stat.state, 'Z' | 'X'))
@@ -204,7 +200,8 @@ pub fn stop_all(pid: Pid) -> Result<Vec<Tracee>, Error> {
         let mut new: Vec<Tid> = threads(pid).into_iter().filter(|&tid| seen.insert(tid)).collect();
         // A listing can skip a thread when another exits, so the kernel's count has the last word.
         let is_whole = || {
-            status(Tid(pid.0))
+            racewatch_probe::status(Tid(pid.0))
+                .ok()
                 .is_none_or(|status| status.threads as usize <= stopped.len() + usize::from(is_dead(Tid(pid.0))))
         };
         if new.is_empty() && is_whole() {
@@ -219,7 +216,8 @@ pub fn stop_all(pid: Pid) -> Result<Vec<Tracee>, Error> {
             Ok(_) => true,
             Err(_) if is_dead(tid) => false,
             Err(error) => {
-                let tracer = status(tid).map(|status| status.tracerpid).filter(|&tracer| tracer != 0);
+                let tracer =
+                    racewatch_probe::status(tid).ok().map(|status| status.tracerpid).filter(|&tracer| tracer != 0);
                 failure = Some(tracer.map_or(Error::doing("trace the process (run as root)")(error), Error::Traced));
                 false
             }

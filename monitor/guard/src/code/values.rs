@@ -1,6 +1,6 @@
 //! The value of each register as a sum of unknowns, which tells when two instructions touch the same address.
 
-use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
+use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
 use racewatch_model::Reg;
 use smallvec::SmallVec;
 
@@ -104,10 +104,6 @@ fn result(instruction: &Instruction, state: &State) -> Option<Sum> {
     }
 }
 
-pub fn writes(access: OpAccess) -> bool {
-    matches!(access, OpAccess::Write | OpAccess::CondWrite | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
-}
-
 fn step(function: &Function, node: Node, before: &State, info: &mut InstructionInfoFactory) -> State {
     let instruction = &function.code[node];
     let mut after = before.clone();
@@ -115,7 +111,7 @@ fn step(function: &Function, node: Node, before: &State, info: &mut InstructionI
     if function.is_call(node) || instruction.mnemonic() == Mnemonic::Syscall {
         (0..16).map(Reg).filter(|reg| !Reg::PRESERVED.contains(reg)).for_each(|reg| forget(reg.0.into()));
     }
-    let written = info.info(instruction).used_registers().iter().filter(|used| writes(used.access()));
+    let written = info.info(instruction).used_registers().iter().filter(|used| racewatch_code::is_write(used.access()));
     written.map(|used| used.register().full_register()).filter(|it| it.is_gpr64()).for_each(|it| forget(it.number()));
     if let Some(sum) = result(instruction, before) {
         after[instruction.op0_register().full_register().number()] = sum;

@@ -25,7 +25,7 @@ pub fn touch(instruction: &Instruction) -> Touch {
     let accesses = memory.filter(|used| !instruction.is_stack_instruction() || used.base() != Register::RSP);
     accesses.fold(Touch::default(), |touch, used| Touch {
         reads: touch.reads || !matches!(used.access(), OpAccess::Write | OpAccess::CondWrite | OpAccess::NoMemAccess),
-        writes: touch.writes || values::writes(used.access()),
+        writes: touch.writes || racewatch_code::is_write(used.access()),
     })
 }
 

@@ -73,7 +73,7 @@ pub fn concerns_same_variable(one: &Finding, other: &Finding) -> bool {
 }
 
 fn is_lock_bug(finding: &Finding) -> bool {
-    matches!(finding.kind, Kind::Deadlock | Kind::LockOrderInversion)
+    finding.kind.is_cycle()
 }
 
 type Member<'a> = (&'a Finding, Spans);

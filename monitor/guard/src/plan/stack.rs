@@ -1,10 +1,9 @@
 //! Finds a report's frames in the target's code, and checks that they are what the report says.
 
-use std::path::Path;
 use std::rc::Rc;
 
 use iced_x86::Mnemonic;
-use racewatch_model::report::{Action, Event, Frame};
+use racewatch_model::report::{Action, Event, Frame, file_name, is_same_module};
 use racewatch_model::{BuildId, FileAddr};
 
 use super::access;
@@ -52,10 +51,6 @@ pub struct Program {
     functions: Vec<Rc<Function>>,
 }
 
-fn file_name(path: &str) -> &str {
-    Path::new(path).file_name().and_then(|name| name.to_str()).unwrap_or(path)
-}
-
 fn is_runtime(frame: &Frame) -> bool {
     RUNTIMES.iter().any(|name| file_name(&frame.module).starts_with(name))
 }
@@ -73,7 +68,7 @@ impl Program {
     pub fn module(&self, frame: &Frame) -> Result<Rc<Module>, Refusal> {
         let is_named = |module: &&Rc<Module>| file_name(&module.path) == file_name(&frame.module);
         let is_build = |module: &&Rc<Module>| {
-            module.image.build_id() == frame.build_id.as_ref() && (frame.build_id.is_some() || is_named(module))
+            is_same_module((module.image.build_id(), &module.path), (frame.build_id.as_ref(), &frame.module))
         };
         if let Some(module) = self.modules.iter().find(is_build) {
             return Ok(module.clone());

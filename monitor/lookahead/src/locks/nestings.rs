@@ -47,7 +47,7 @@ fn pairs<'a>(view: View<'a>, trace: &'a Trace) -> impl Iterator<Item = (Taken<'a
     pairs.filter(move |((outer, _), (inner, acquisition))| {
         outer.covers(acquisition.point.time)
             && outer.lock.location != inner.lock.location
-            && !is_fresh(outer.lock.address.0 | inner.lock.address.0)
+            && [outer, inner].iter().all(|section| !is_fresh(section.lock.address.0))
             && blocks(view, acquisition)
     })
 }

@@ -46,7 +46,7 @@ impl Walk<'_> {
             }
         }
         // A lock may live on the thread's own stack, but no plain store there is worth a look.
-        let is_atomic = instruction.has_lock_prefix() || instruction.mnemonic() == Mnemonic::Xchg;
+        let is_atomic = racewatch_code::is_locked(instruction);
         if let Some(stored) = touch.stored.filter(|_| touch.kind != Kind::Private || is_atomic) {
             self.infer_locking(loaded, block, instruction, touch, stored);
         }

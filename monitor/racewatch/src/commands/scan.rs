@@ -63,11 +63,8 @@ pub fn scan(options: &ScanOptions) -> Result<ExitCode> {
         DebugSearch { binary: Some(metadata), ..options.debug.search() },
     );
 
-    let mut found = scan::candidates(&module.image);
-    if module.image.is_go() {
-        found.iter_mut().for_each(|candidate| candidate.sites.retain(|site| !module.runs_runtime_at(site.address)));
-        found.retain(|candidate| !candidate.sites.is_empty());
-    }
+    let is_go = module.image.is_go();
+    let found = scan::candidates(&module.image, |function| !(is_go && module.runs_runtime_at(function)));
     let (total, top) = (found.len(), if options.top == 0 { usize::MAX } else { options.top });
     // Types can only lower a score, so it is enough to look up some more than are listed.
     let mut candidates: Vec<_> =

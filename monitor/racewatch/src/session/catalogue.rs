@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use racewatch_code::Image;
@@ -10,7 +11,11 @@ use racewatch_lookahead::{Loaded, Module, Space};
 use racewatch_model::{Addr, FileAddr, Mapping, ModuleId, Site};
 use racewatch_probe::Process;
 use racewatch_symbols::{DebugSearch, Symbols};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// A JIT compiler can map new files without end.
+const MAX_FAILURES: usize = 4096;
+const MAX_PROBLEMS: usize = 16;
 
 pub struct Entry {
     pub module: Arc<Module>,
@@ -36,13 +41,21 @@ pub struct Catalogue {
     debug: DebugSearch,
     entries: Vec<Arc<Entry>>,
     /// By device and inode. An inode cannot be reused while its file is open here.
-    files: FxHashMap<(u64, u64), Option<ModuleId>>,
+    files: FxHashMap<(u64, u64), ModuleId>,
+    /// Those that could not be opened. Their inodes can be reused, so their paths count too.
+    failures: FxHashSet<(u64, u64, PathBuf)>,
     pub problems: Vec<String>,
 }
 
 impl Catalogue {
     pub fn new(debug: DebugSearch) -> Self {
-        Self { debug, entries: Vec::new(), files: FxHashMap::default(), problems: Vec::new() }
+        Self {
+            debug,
+            entries: Vec::new(),
+            files: FxHashMap::default(),
+            failures: FxHashSet::default(),
+            problems: Vec::new(),
+        }
     }
 
     pub fn get(&self, id: ModuleId) -> &Arc<Entry> {
@@ -79,22 +92,31 @@ impl Catalogue {
 
     fn module(&mut self, process: &Process, mapping: &Mapping, root: &Arc<File>) -> Option<ModuleId> {
         if let Some(&known) = self.files.get(&(mapping.device, mapping.inode)) {
-            return known;
+            return Some(known);
         }
-        let id = match self.open(process, mapping, root) {
+        let failure =
+            Some((mapping.device, mapping.inode, mapping.path.clone())).filter(|it| !self.failures.contains(it))?;
+        match self.open(process, mapping, root) {
             Ok(entry) => {
+                let id = entry.module.id;
                 self.entries.push(Arc::new(entry));
-                self.entries.last().map(|entry| entry.module.id)
+                self.files.insert((mapping.device, mapping.inode), id);
+                return Some(id);
             }
             // The process has exited or unmapped the file meanwhile, which says nothing about the file.
-            Err(_) if !process.mappings().is_ok_and(|now| now.contains(mapping)) => return None,
+            Err(_) if !process.mappings().is_ok_and(|now| now.contains(mapping)) => {}
             Err(error) => {
-                self.problems.push(format!("The code in {} was not searched: {error}.", mapping.path.display()));
-                None
+                if self.failures.len() >= MAX_FAILURES {
+                    self.failures.clear();
+                }
+                self.failures.insert(failure);
+                let problem = format!("The code in {} was not searched: {error}.", mapping.path.display());
+                if self.problems.len() < MAX_PROBLEMS && !self.problems.contains(&problem) {
+                    self.problems.push(problem);
+                }
             }
-        };
-        self.files.insert((mapping.device, mapping.inode), id);
-        id
+        }
+        None
     }
 
     fn open(&self, process: &Process, mapping: &Mapping, root: &Arc<File>) -> anyhow::Result<Entry> {

@@ -8,7 +8,7 @@ use racewatch_engine::Observation;
 use racewatch_engine::triage::{Code, Disorder, Validation};
 use racewatch_lookahead::{Known, stack};
 use racewatch_model::report::Storage;
-use racewatch_model::{Access, AccessId, Bytes, Pid, Shape, Site, Thread, WatchId};
+use racewatch_model::{Access, AccessId, Bytes, Form, Length, Pid, Shape, Site, Thread, WatchId};
 use racewatch_probe::Hit;
 use rustc_hash::FxBuildHasher;
 
@@ -141,7 +141,9 @@ impl Session {
             self.observe(Observation::Collided { watch, pid, accesses: aims, bytes });
         }
         // A copy that is known only by its first byte goes on beyond it.
-        let is_copy = sides.iter().any(|side| side.role.code != Code::Program);
+        let is_measured =
+            |side: &Caught| side.access.form == Form::Bulk && matches!(side.access.operand.length, Length::In(_));
+        let is_copy = sides.iter().any(|side| side.role.code != Code::Program && !is_measured(side));
         let size =
             if is_copy { REREAD_BYTES } else { bytes.size.max(sides[0].size.min(sides[1].size)).min(REREAD_BYTES) };
         self.rereads.push(Reread { key, pid, bytes: Bytes { size, ..bytes }, left: REREADS });

@@ -113,7 +113,12 @@ pub fn explain(collision: Collision) -> Witnessed {
 
 pub fn is_atomic_store(symbols: &Symbols, at: FileAddr, size: u64) -> bool {
     symbols.accessed(at, None, size).is_some_and(|variable| variable.access == Access::Atomic)
-        || symbols.frames(at).iter().any(|frame| source::is_atomic_operation(frame, symbols.language(at)))
+        || is_inlined_atomic(symbols, at)
+}
+
+pub fn is_inlined_atomic(symbols: &Symbols, at: FileAddr) -> bool {
+    let language = symbols.language(at);
+    symbols.frames(at).iter().any(|frame| source::is_atomic_operation(frame, language))
 }
 
 /// The frames in which two stacks part, or the innermost ones of the program's own if they never do.

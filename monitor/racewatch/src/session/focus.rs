@@ -1,11 +1,14 @@
 //! Resolves `--focus` to code and data in the targets.
 
+use std::fs::Metadata;
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::Result;
 use racewatch_engine::Focus;
 use racewatch_lookahead::access;
+use racewatch_model::report::file_name;
 use racewatch_model::{FileAddr, Form, Pid, Reg, Sighting};
 use racewatch_report::tsan;
 use racewatch_symbols::Symbols;
@@ -35,7 +38,11 @@ impl Query {
     pub fn parse(text: &str) -> Result<Self> {
         let line =
             text.rsplit_once(':').and_then(|(file, line)| Some(Term::Line(file.to_owned(), line.trim().parse().ok()?)));
-        let terms = if text.contains('/') && line.is_none() && !text.contains('(') || Path::new(text).is_file() {
+        let terms = if is_log(
+            text,
+            line.is_some(),
+            Path::new(text).metadata().ok().filter(Metadata::is_file).map(|it| it.mode()),
+        ) {
             let terms_of = |race: tsan::Race| {
                 let frames = race.stacks.into_iter().flat_map(|stack| stack.into_iter().take(LOGGED_FRAMES));
                 frames.map(Term::Frame).chain(race.global.map(Term::Name))
@@ -48,13 +55,19 @@ impl Query {
     }
 }
 
+/// A Go name can have slashes, and a function can share its name with a program in this folder.
+fn is_log(text: &str, has_line: bool, file_mode: Option<u32>) -> bool {
+    let is_path = ["/", "./", "../"].iter().any(|start| text.starts_with(start));
+    is_path && !has_line || file_mode.is_some_and(|mode| mode & 0o111 == 0 || text.contains('.'))
+}
+
 impl Term {
     fn code(&self, symbols: &Symbols) -> Vec<Range<FileAddr>> {
         match self {
             Self::Name(name) => symbols.function_named(name),
             Self::Line(file, line) => symbols.line(file, *line),
             Self::Frame(tsan::Frame { function, file, line }) => {
-                let name = file.as_deref().and_then(|file| file.rsplit('/').next());
+                let name = file.as_deref().map(file_name);
                 let by_line =
                     name.zip(*line).map(|(file, line)| symbols.line(file, line)).filter(|ranges| !ranges.is_empty());
                 by_line
@@ -104,4 +117,16 @@ pub fn resolve(queries: &[Query], targets: &Targets, catalogue: &Catalogue) -> R
         unmatched.extend((size(focus) == before).then(|| query.text.clone()));
     }
     resolved
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_is_not_taken_for_a_log() {
+        assert!(!is_log("example.com/app/cache.hits", false, None) && !is_log("counter", false, Some(0o755)));
+        assert!(!is_log("/src/conn.c:88", true, None));
+        assert!(is_log("./missing.log", false, None) && is_log("races", false, Some(0o644)));
+    }
 }

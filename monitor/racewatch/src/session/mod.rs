@@ -246,6 +246,9 @@ impl Session {
         self.next_poll = now + Duration::from_secs_f64(affordable.min(RAREST_POLL.as_secs_f64()));
         self.polls += 1;
 
+        if !poll.ended.is_empty() {
+            self.observe(Observation::Ended(&poll.ended));
+        }
         for &pid in &poll.ended {
             self.locks.order.forget(pid);
             self.ledger.forget(pid);

@@ -1,15 +1,21 @@
 //! Keeps a watchpoint on a guarded variable. The guard's own accesses no longer collide with anything, so an access
 //! that it has missed shows only by coming to the same bytes.
 
-use racewatch_lookahead::{Module, Space};
-use racewatch_model::report::{Action, Event, Finding, Frame, Kind, Storage};
-use racewatch_model::{Access, Bytes, FileAddr, Site};
+use racewatch_lookahead::{Loaded, Module, Space};
+use racewatch_model::report::{Action, Event, Finding, Frame, Kind, Storage, is_same_module};
+use racewatch_model::{Access, BuildId, Bytes, FileAddr, Site};
 use racewatch_symbols::demangle;
 
 use super::Session;
 
+fn module<'a>(space: &'a Space, build_id: Option<&BuildId>, path: &str) -> Option<&'a Loaded> {
+    let is_it =
+        |module: &Module| is_same_module((module.image.build_id(), &module.path.to_string_lossy()), (build_id, path));
+    space.modules().iter().find(|loaded| is_it(&loaded.module))
+}
+
 fn site(space: &Space, frame: &Frame) -> Option<Site> {
-    let loaded = space.modules().iter().find(|loaded| loaded.module.image.build_id() == frame.build_id.as_ref())?;
+    let loaded = module(space, frame.build_id.as_ref(), &frame.module)?;
     Some(Site { module: loaded.module.id, address: frame.address })
 }
 
@@ -72,7 +78,7 @@ impl Session {
 }
 
 fn global(space: &Space, finding: &Finding) -> Option<Bytes> {
-    let Some(Storage::Global { build_id, address, .. }) = &finding.storage else { return None };
-    let loaded = space.modules().iter().find(|loaded| loaded.module.image.build_id() == build_id.as_ref())?;
+    let Some(Storage::Global { module: path, build_id, address }) = &finding.storage else { return None };
+    let loaded = module(space, build_id.as_ref(), path)?;
     Some(space.bytes(loaded.runtime_address(*address), 1))
 }

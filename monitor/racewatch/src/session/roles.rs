@@ -82,9 +82,8 @@ pub fn role(access: &Access, stack: &[(&Module, FileAddr)]) -> Role {
         )
     } else {
         // A stripped C library does not name its inner functions, but the program's call instruction does.
-        let called = stack
-            .get(runtime_frames)
-            .and_then(|&(module, at)| module.image.branch_name(&module.image.instruction_before(FileAddr(at.0 + 1))?));
+        let called =
+            stack.get(runtime_frames).and_then(|&(module, at)| module.image.branch_name(&module.image.call_at(at)?));
         let called = called.or_else(|| symbol(runtime_frames - 1));
         (called.and_then(|name| library(name, access)).unwrap_or(Code::Runtime), called)
     };

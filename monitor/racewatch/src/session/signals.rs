@@ -7,7 +7,7 @@ use std::process::{Child, Command, ExitStatus};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use racewatch_probe::scheduling;
+use racewatch_probe::signals;
 use signal_hook::consts::{SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGTERM};
 use signal_hook::{flag, low_level::pipe};
 
@@ -28,8 +28,10 @@ struct Caught {
 impl Signals {
     pub fn catch() -> io::Result<Self> {
         let (heard, bell) = UnixStream::pair()?;
+        // A bell that nobody silences must not stop whoever rings it.
+        bell.set_nonblocking(true)?;
         let (interrupted, terminated, continued) = Default::default();
-        let ignored = [SIGINT, SIGHUP, SIGTERM].into_iter().filter(|&it| scheduling::is_ignored(it)).collect();
+        let ignored = [SIGINT, SIGHUP, SIGTERM].into_iter().filter(|&it| signals::is_ignored(it)).collect();
         let caught = Caught { heard, bell, interrupted, terminated, continued, ignored };
         flag::register(SIGCONT, caught.continued.clone())?;
         for (signal, flag) in
@@ -46,7 +48,7 @@ impl Signals {
 
     /// Has the command ignore what it would have ignored without racewatch.
     pub fn bequeath(&self, command: &mut Command) {
-        self.0.ignored.iter().for_each(|&signal| scheduling::ignore_in(command, signal));
+        self.0.ignored.iter().for_each(|&signal| signals::ignore_in(command, signal));
     }
 
     /// Wakes whoever waits for a signal.
@@ -76,7 +78,7 @@ impl Signals {
                 return Ok(status);
             }
             if self.0.terminated.swap(false, Relaxed) {
-                racewatch_probe::terminate(child);
+                signals::terminate(child);
             }
             self.hear();
         }

@@ -1,10 +1,12 @@
 //! What names and source lines say about an access.
 
-use racewatch_model::report::Frame;
+use racewatch_model::report::{Frame, file_name};
 use racewatch_symbols::Language;
 
 const KEYWORDS: [&str; 7] = ["if", "while", "for", "switch", "return", "sizeof", "else"];
-const STANDARD_PREFIXES: [&str; 5] = ["std::", "__gnu_cxx::", "core::", "alloc::", "hashbrown::"];
+const STANDARD_PREFIXES: [&str; 2] = ["std::", "__gnu_cxx::"];
+/// A C++ program may well have namespaces with these names.
+const RUST_PREFIXES: [&str; 3] = ["core::", "alloc::", "hashbrown::"];
 const STANDARD_FOLDERS: [&str; 3] = ["/usr/include/", "/usr/lib/", "/rustc/"];
 
 fn is_word(c: char) -> bool {
@@ -13,7 +15,9 @@ fn is_word(c: char) -> bool {
 
 pub fn is_standard_library(frame: &Frame) -> bool {
     let function = frame.function.as_deref().unwrap_or_default().trim_start_matches('<');
+    let may_be_rust = frame.file.as_ref().is_none_or(|file| file.ends_with(".rs"));
     STANDARD_PREFIXES.iter().any(|prefix| function.starts_with(prefix))
+        || may_be_rust && RUST_PREFIXES.iter().any(|prefix| function.starts_with(prefix))
         || frame.file.as_ref().is_some_and(|file| STANDARD_FOLDERS.iter().any(|folder| file.starts_with(folder)))
 }
 
@@ -27,7 +31,7 @@ pub fn is_in_channel<'a>(stack: impl Iterator<Item = &'a Frame>) -> bool {
 pub fn is_standard_container(frame: &Frame) -> bool {
     const CONCURRENT: [&str; 9] =
         ["atomic", "barrier", "future", "latch", "mutex", "semaphore", "stop_token", "thread", "concurrence"];
-    let header = frame.file.as_deref().and_then(|file| file.rsplit('/').next());
+    let header = frame.file.as_deref().map(file_name);
     frame.function.as_ref().is_some_and(|name| name.starts_with("std::"))
         && header.is_some_and(|header| !CONCURRENT.iter().any(|word| header.contains(word)))
 }
@@ -100,6 +104,18 @@ mod tests {
         }
         assert!(!accesses_directly("x = c->state;", "#pragma omp atomic read", "conn.state"));
         assert!(!accesses_directly("&c->state,", "store_release(", "conn.state"));
+    }
+
+    #[test]
+    fn a_namespace_named_core_is_a_library_only_in_rust() {
+        let is = |file: &str| {
+            is_standard_library(&Frame {
+                function: Some("core::swap".into()),
+                file: Some(file.into()),
+                ..Frame::default()
+            })
+        };
+        assert_eq!(["library/core/src/mem.rs", "src/core.cpp"].map(is), [true, false]);
     }
 
     #[test]

@@ -31,6 +31,10 @@ impl Session {
         self.judge(EXPLANATION_PATIENCE);
         let mut report = self.report();
         report.coverage.duration_ms = watched_ms;
+        if let pending @ 1.. = self.explainer.pending {
+            let what = "Findings that are missing, as their debug information took too long to load";
+            report.coverage.blind.push(format!("{what}: {pending}."));
+        }
         report
     }
 
@@ -61,10 +65,6 @@ impl Session {
             ),
             (self.locks.order.turned_away, "Lock orders that were not kept, as the table was full"),
             (coverage.lost_records, "Records that were lost, as the kernel's buffer was full"),
-            (
-                self.explainer.pending as u64,
-                "Findings that are missing, as their debug information took too long to load",
-            ),
         ];
         let in_use = self.catalogue.entries().iter().filter(|entry| self.tally.has_run(entry.module.id));
         let named: Vec<_> =

@@ -10,9 +10,7 @@ const FRAMES: usize = 40;
 
 /// `stock.c:88`
 pub fn short_place(frame: &Frame) -> String {
-    let name = |path: &str| path.rsplit('/').next().unwrap_or_default().to_owned();
-    let (module, file) = (name(&frame.module), frame.file.as_deref().map(name));
-    place(&Frame { module, file, address: frame.address, line: frame.line, ..Frame::default() })
+    crate::wording::words::printable(&frame.short_place())
 }
 
 pub fn site(frames: &[Frame]) -> Markup {

@@ -65,8 +65,7 @@ pub struct Waits<'a> {
 impl<'a> Waits<'a> {
     /// None for the kinds that are not about threads waiting for one another.
     pub fn of(finding: &'a Finding) -> Option<Self> {
-        matches!(finding.kind, Kind::Deadlock | Kind::LockOrderInversion)
-            .then(|| Self { links: chain(finding), finding })
+        finding.kind.is_cycle().then(|| Self { links: chain(finding), finding })
     }
 
     pub fn close_a_circle(&self) -> bool {

@@ -82,3 +82,21 @@ fn memory_is_bounded_while_nothing_can_be_stored() {
     assert_eq!((0..1500).filter_map(&mut record).count(), 1000);
     assert_eq!((0..1500).filter_map(|_| record(7)).count(), 1500);
 }
+
+#[test]
+fn a_database_that_is_restored_keeps_what_it_knew_of_guards() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join(FILE_NAME);
+    let mut archive = open(folder.path());
+    archive.change("shop", |state| state.guarded.insert("old".into()));
+    archive.save(1);
+    drop(archive);
+    let good = fs::read(&file).unwrap();
+    fs::write(&file, "damaged".repeat(99)).unwrap();
+
+    let mut archive = open(folder.path());
+    archive.change("shop", |state| state.guarded.insert("new".into()));
+    fs::write(&file, good).unwrap();
+    archive.tend(200);
+    assert_eq!(archive.index().services["shop"].guarded, ["new".into(), "old".into()].into());
+}

@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
+use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
+use racewatch_code::is_write;
 use racewatch_model::Reg;
 
 use crate::limits::Fuel;
@@ -46,10 +47,6 @@ pub(super) struct Writers {
 pub(super) fn general(register: Register) -> Option<Reg> {
     let is_low_part = register.is_gpr() && !(Register::AH..=Register::BH).contains(&register);
     is_low_part.then(|| Reg(register.full_register().number() as u8))
-}
-
-fn is_write(access: OpAccess) -> bool {
-    matches!(access, OpAccess::Write | OpAccess::CondWrite | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
 }
 
 pub(super) fn immediate(instruction: &Instruction, operand: u32) -> Option<i64> {

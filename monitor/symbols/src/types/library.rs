@@ -58,8 +58,8 @@ const SYNCHRONISATION: &[&str] = &[
 ];
 
 /// Types whose members mean nothing to the program's author, and so stay out of names.
-const WRAPPERS: &[&str] =
-    &["std::*", "__gnu_cxx::*", "core::*", "alloc::*", "lock_api::*", "crossbeam_utils::*", "&*", "[]*", "string"];
+const WRAPPERS: &[&str] = &["std::*", "__gnu_cxx::*", "&*", "[]*", "string"];
+const RUST_WRAPPERS: &[&str] = &["core::*", "alloc::*", "lock_api::*", "crossbeam_utils::*"];
 
 /// Raw storage for an object whose type is the first generic argument.
 const BUFFERS: &[&str] = &["__gnu_cxx::__aligned_membuf", "__gnu_cxx::__aligned_buffer"];
@@ -79,7 +79,7 @@ pub(super) enum Role {
 }
 
 /// The role of the record or typedef with this qualified name.
-pub(super) fn role(qualified: &str) -> Role {
+pub(super) fn role(qualified: &str, language: Language) -> Role {
     let name = crate::names::without_generics(qualified).replace("std::__1::", "std::");
     let is = |pattern: &&str| pattern.strip_suffix('*').map_or(name == *pattern, |prefix| name.starts_with(prefix));
     let roles = [
@@ -88,6 +88,7 @@ pub(super) fn role(qualified: &str) -> Role {
         (BUFFERS, Role::Buffer),
         (VECTORS, Role::Vector),
         (WRAPPERS, Role::Wrapper),
+        (if language == Language::Rust { RUST_WRAPPERS } else { &[] }, Role::Wrapper),
     ];
     roles.into_iter().find(|(patterns, _)| patterns.iter().any(is)).map_or(Role::Own, |(_, role)| role)
 }

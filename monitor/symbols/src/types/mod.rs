@@ -153,7 +153,7 @@ impl<'f> Types<'f> {
     }
 
     fn role(self, ty: &Die<'_>) -> Role {
-        let role = |ty: &Die<'_>| Some(library::role(&ty.qualified_name()?));
+        let role = |ty: &Die<'_>| Some(library::role(&ty.qualified_name()?, self.language));
         // An anonymous union in a wrapper is as private as the wrapper.
         let inherited = || role(&ty.scope().filter(Die::is_record)?).filter(|role| *role == Role::Wrapper);
         role(ty).or_else(inherited).unwrap_or(Role::Own)

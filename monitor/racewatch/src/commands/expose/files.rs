@@ -14,7 +14,7 @@ use racewatch_report::text;
 use racewatch_symbols::{Symbols, Variable};
 
 use crate::session::catalogue::Catalogue;
-use crate::session::locks::{Deed, NamedLock, Tale};
+use crate::session::locks::{Deed, NamedLock, Tale, kind_of};
 use crate::session::{explain, source};
 
 impl racewatch_expose::Catalogue for Catalogue {
@@ -41,9 +41,7 @@ impl racewatch_expose::Catalogue for Catalogue {
     }
 
     fn is_atomic(&self, site: Site) -> bool {
-        let symbols = &self.get(site.module).symbols;
-        let language = symbols.language(site.address);
-        symbols.frames(site.address).iter().any(|frame| source::is_atomic_operation(frame, language))
+        explain::is_inlined_atomic(&self.get(site.module).symbols, site.address)
     }
 
     fn declared(&self, variables: &[Variable]) -> Declared {
@@ -71,8 +69,7 @@ fn deeds(catalogue: &Catalogue, hang: &Hang, sleeper: &Sleeper) -> Vec<Deed> {
         Deed::new(sleeper.thread, sleeper.name.clone().unwrap_or_default(), action, object, stack, catalogue)
     };
     let named = |lock: &Lock, stack: &[Site]| {
-        let kind = if lock.shared { ObjectKind::ReadLock } else { ObjectKind::Mutex };
-        NamedLock::new(catalogue, &hang.space, lock.address, kind, Some(stack))
+        NamedLock::new(catalogue, &hang.space, lock.address, kind_of(lock.shared), Some(stack))
     };
     // A thread counts as holding the lock that it waits for.
     let is_awaited = |(lock, _): &&(Lock, _)| glibc::lock_has_futex(lock.address, sleeper.futex);

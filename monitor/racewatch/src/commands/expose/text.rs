@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use racewatch_expose::account::{Account, Consequence, Counts, Crash, Exposure, Order, Provoked, place};
+use racewatch_expose::account::{Account, Consequence, Counts, Crash, Exposure, Order, Provoked};
 use racewatch_expose::{Replayed, Schedule};
 use racewatch_model::report::{Action, Verdict};
 use racewatch_report::text::{self, Style, counted, number, printable};
@@ -116,12 +116,16 @@ pub fn replayed(schedule: &Schedule, replayed: &Replayed, runs: u32, style: Styl
 
 fn site(crash: Option<&Crash>) -> String {
     let function = |crash: &Crash| crash.at.function.as_ref().map_or(String::new(), |name| format!(" in {name}"));
-    crash.map_or(String::new(), |crash| printable(&format!(" at {}{}", place(&crash.at), function(crash))))
+    crash.map_or(String::new(), |crash| printable(&format!(" at {}{}", crash.at.short_place(), function(crash))))
 }
 
 fn order(order: &Order) -> String {
     let access = |n: usize| {
-        format!("{} at {}", if order.actions[n] == Action::Write { "write" } else { "read" }, place(&order.places[n]))
+        format!(
+            "{} at {}",
+            if order.actions[n] == Action::Write { "write" } else { "read" },
+            order.places[n].short_place()
+        )
     };
     format!(
         "{}{} before {}",

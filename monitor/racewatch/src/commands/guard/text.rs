@@ -6,23 +6,15 @@ use racewatch_guard::{Counters, Guard, Refusal, Region, State, Status};
 use racewatch_model::report::Frame;
 use racewatch_report::text::printable;
 
-fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
-}
-
-fn place(frame: &Frame) -> String {
-    match frame.file.as_ref().zip(frame.line) {
-        Some((file, line)) => format!("{}:{line}", file_name(file)),
-        None => format!("{}+{}", file_name(&frame.module), frame.address),
-    }
-}
-
 fn located(frame: &Frame) -> String {
-    frame.function.as_ref().map_or_else(|| place(frame), |function| format!("{function} at {}", place(frame)))
+    frame
+        .function
+        .as_ref()
+        .map_or_else(|| frame.short_place(), |function| format!("{function} at {}", frame.short_place()))
 }
 
 fn region(region: &Region) -> Vec<String> {
-    let (first, last) = (place(&region.first), place(&region.last));
+    let (first, last) = (region.first.short_place(), region.last.short_place());
     let extent = if first == last { String::new() } else { format!(" to {last}") };
     let manner = if region.shared { "shared   " } else { "exclusive" };
     let lock = if region.outside_lock { ", from before the lock that is held there" } else { "" };

@@ -10,8 +10,9 @@ use super::open;
 /// A process that has exited has no outcome.
 pub fn reconcile(job: &GuardJob) -> Vec<GuardOutcome> {
     let outcome = |task: &GuardTask| {
-        let (before, after, guarded, active, problems) = Default::default();
-        let mut outcome = GuardOutcome { process: task.process, before, after, guarded, active, problems };
+        let (before, after, guarded, active, idle, is_read, problems) = Default::default();
+        let mut outcome =
+            GuardOutcome { process: task.process, before, after, guarded, active, idle, is_read, problems };
         let done = open(task.process).transpose()?.map_err(Into::into);
         if let Err(error) = done.and_then(|process| change(&process, task, &job.findings, &mut outcome)) {
             outcome.problems.push(format!("{error:#}"));
@@ -45,5 +46,8 @@ fn note(guards: &[Status], outcome: &mut GuardOutcome) {
         timed_out: sum(|it| it.counters.timeouts),
     };
     outcome.active = sum(|it| (it.state == State::Active).into());
-    outcome.guarded = guards.iter().flat_map(|it| &it.guard.findings).map(|finding| finding.id.clone()).collect();
+    let ids = |wanted: fn(&&Status) -> bool| {
+        guards.iter().filter(wanted).flat_map(|it| &it.guard.findings).map(|finding| finding.id.clone()).collect()
+    };
+    (outcome.guarded, outcome.idle, outcome.is_read) = (ids(|_| true), ids(|it| it.state != State::Active), true);
 }

@@ -189,7 +189,7 @@ impl Watcher {
         }
         let refusal = self.processes.values().flatten().next().cloned();
         let processes = self.session.as_ref().map_or(0, Session::processes);
-        tell(News::Progress(Box::new(Progress { dropped_events: coverage.lost_records, coverage, processes, refusal })))
+        tell(News::Progress(Box::new(Progress { coverage, processes, refusal })))
     }
 }
 

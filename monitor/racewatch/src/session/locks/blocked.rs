@@ -158,7 +158,7 @@ fn blocking_function<'a>(view: View<'a>, snapshot: &Snapshot) -> Option<&'a str>
     for (loaded, at) in first.into_iter().chain(callers).take(LIBRARY_FRAMES) {
         let (module, at) = (&loaded.module, loaded.site(at).address);
         if is_in_runtime && !module.is_runtime {
-            let call = module.image.instruction_before(FileAddr(at.0 + 1)).map(|call| FileAddr(call.ip()));
+            let call = module.image.call_at(at).map(|call| FileAddr(call.ip()));
             // The function is known to be the runtime's even where it has no name.
             return blocking.or(call.and_then(|call| access::callee_at(module, call)).map(bare)).or(Some(""));
         }
@@ -171,7 +171,7 @@ fn blocking_function<'a>(view: View<'a>, snapshot: &Snapshot) -> Option<&'a str>
 
 /// The name that programs call it by. Some functions of glibc jump to another, which then stands in their frame.
 fn bare(name: &str) -> &str {
-    match name.trim_start_matches('_').trim_start_matches("GI_").trim_start_matches('_') {
+    match racewatch_code::calls::bare(name) {
         "pthread_clockjoin_ex" | "pthread_timedjoin_ex" => "pthread_join",
         "pthread_mutex_lock_full" => "pthread_mutex_lock",
         name => name,

@@ -40,9 +40,8 @@ impl NamedLock {
             let unnamed = || format!("{}+{at}", entry.module.path.file_name().unwrap_or_default().display());
             return Some(entry.symbols.global(*at, 4).map_or_else(unnamed, |variable| variable.name));
         }
-        // A caller's address is the last byte of its call.
         let Place { entry, at } = self.user.as_ref()?;
-        let call = entry.module.image.instruction_before(FileAddr(at.0 + 1)).map_or(*at, |call| FileAddr(call.ip()));
+        let call = entry.module.image.call_at(*at).map_or(*at, |call| FileAddr(call.ip()));
         let pointer = access::at(&entry.module, call).first().is_none_or(|it| !it.writes()).then_some(Reg::RDI);
         entry.symbols.accessed(call, pointer, 4).map(|variable| variable.name)
     }
