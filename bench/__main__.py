@@ -5,7 +5,7 @@ budgets    recall against budget, as a table and a plot
 overhead   how much longer real programs take when they are watched, as root
 wounding   how much more often racy programs fail when they are watched
 latency    memcached's p99 latency, watched against unwatched
-bystander  what a process loses while another is watched
+bystander  what a process loses while another is watched; patterns choose between syscalls and switches
 guards     what a guard costs: one pass, against a mutex, the pause to install, and on memcached
 daemon     what the daemon costs, as root; patterns choose among idle, crowd, scrapes, restarts and kills
 hive       how much sooner a fleet finds a cold race, and the server under load, as root

@@ -1,5 +1,7 @@
 """What an unwatched process loses while racewatch watches another, mostly idle one."""
 
+from fnmatch import fnmatch
+
 from . import slices, tables
 from .options import Options
 from .processes import background, build_load
@@ -10,4 +12,5 @@ def run(options: Options) -> None:
     with background([build_load("idler", options.scratch)]) as idler:
         tables.heading("A bystander's speed while another process is watched", "measure", *slices.HEADINGS)
         for mode, measure in (("syscalls", "system calls"), ("switches", "pipe round trips")):
-            tables.row(measure, *slices.compare([bystander, mode], idler.pid, options))
+            if any(fnmatch(mode, pattern) for pattern in options.patterns):
+                tables.row(measure, *slices.compare([bystander, mode], idler.pid, options))

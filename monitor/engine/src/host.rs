@@ -6,8 +6,6 @@
 
 use std::time::Duration;
 
-use crate::budget::Account;
-
 /// What the hooks add to a context switch, in seconds; measured in a guest with all mitigations on.
 const HOOKS: f64 = 85e-9;
 /// The share of their CPU time that the others may lose.
@@ -30,7 +28,8 @@ pub struct Others {
 pub(crate) struct Host {
     /// The share of their CPU time that the others lose while the hooks are in.
     loss: f64,
-    account: Account,
+    /// The seconds that they may yet lose on each core.
+    balance: f64,
     hooked_until: Duration,
     /// For how long watching has had to pause.
     pub paused: Duration,
@@ -38,23 +37,17 @@ pub(crate) struct Host {
 
 impl Host {
     pub fn new() -> Self {
-        Self {
-            loss: 0.0,
-            account: Account { balance: ALLOWED_LOSS * AVERAGING },
-            hooked_until: LINGERING,
-            paused: Duration::ZERO,
-        }
+        Self { loss: 0.0, balance: ALLOWED_LOSS * AVERAGING, hooked_until: LINGERING, paused: Duration::ZERO }
     }
 
     pub fn update(&mut self, now: Duration, span: Duration, others: Others) {
-        if others.cpu.as_secs_f64() < BUSY * span.as_secs_f64() || others.cpu.is_zero() {
-            self.loss /= 2.0;
-        } else {
-            self.loss += (others.switches as f64 * HOOKS / others.cpu.as_secs_f64() - self.loss) / 2.0;
-        }
+        let is_idle = others.cpu.as_secs_f64() < BUSY * span.as_secs_f64() || others.cpu.is_zero();
+        let loss = if is_idle { 0.0 } else { others.switches as f64 * HOOKS / others.cpu.as_secs_f64() };
+        self.loss += (loss - self.loss) / 2.0;
         let hooked = self.hooked_until.min(now).saturating_sub(now.saturating_sub(span));
-        self.account.balance -= self.loss * hooked.as_secs_f64();
-        self.account.earn(ALLOWED_LOSS * span.as_secs_f64(), ALLOWED_LOSS * AVERAGING);
+        // No more is saved than the next spell takes, or a process that starts switching would pay for quiet times.
+        let income = ALLOWED_LOSS * span.as_secs_f64() - loss * hooked.as_secs_f64();
+        self.balance = (self.balance + income).min(self.price(LINGERING + SPELL));
         self.paused += if self.allows_watching(now) { Duration::ZERO } else { span };
     }
 
@@ -65,8 +58,11 @@ impl Host {
 
     pub fn allows_watching(&self, now: Duration) -> bool {
         let committed = if now < self.hooked_until { LINGERING } else { LINGERING + SPELL };
-        self.loss <= ALLOWED_LOSS
-            || self.account.balance >= (self.loss * committed.as_secs_f64()).min(ALLOWED_LOSS * AVERAGING)
+        self.loss <= ALLOWED_LOSS || self.balance >= self.price(committed)
+    }
+
+    fn price(&self, hooked: Duration) -> f64 {
+        (self.loss * hooked.as_secs_f64()).min(ALLOWED_LOSS * AVERAGING)
     }
 }
 
@@ -87,6 +83,18 @@ mod tests {
             hooked += f64::from(now < host.hooked_until);
         }
         (allowed / f64::from(steps), hooked / f64::from(steps))
+    }
+
+    #[test]
+    fn quiet_times_are_not_paid_for_by_a_process_that_starts_switching() {
+        let (mut host, span) = (Host::new(), Duration::from_millis(500));
+        let mut allows = |step, switches| {
+            host.in_use(span * step - span);
+            host.update(span * step, span, Others { switches, cpu: span });
+            host.allows_watching(span * step)
+        };
+        assert!((1..200).all(|step| allows(step, 100)));
+        assert!(!allows(200, 140_000));
     }
 
     #[test]

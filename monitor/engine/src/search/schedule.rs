@@ -55,9 +55,10 @@ impl Search {
         self.has_more = false;
         let mut commands = Vec::new();
         // Slower string copies are charged as they happen, and can run the account far into debt.
+        let is_paused = !self.host.allows_watching(now);
         let is_broke = self.budget.account.balance < -self.budget.savings_limit() / 2.0;
         for running in self.running.iter_mut().filter(|running| !running.ending) {
-            running.ending = now >= running.deadline() || is_broke && running.watches_data();
+            running.ending = now >= running.deadline() || is_paused || is_broke && running.watches_data();
             commands.extend(running.ending.then_some(Command::Disarm(running.watch.id)));
         }
         if self.budget.account.balance > 0.0 {
