@@ -25,6 +25,9 @@ enum probe_kind {
 
 enum stored_kind { STORED_UNKNOWN, STORED_REGISTER, STORED_CONSTANT };
 
+// What the bytes must be for a thread to be held. If they cannot be read, either will do.
+enum hold_on { HOLD_ON_ZERO = 1, HOLD_ON_OTHER = 2 };
+
 struct probe_key {
     __u64 address; // as set in the debug register
     __u64 pid;
@@ -46,7 +49,7 @@ struct probe {
     __u8 length; // a register that holds the size, of which `size` is then the limit
     __u8 stored_kind;
     __u8 writes;
-    __u8 holds;
+    __u8 holds; // a set of hold_on
     __u32 polls; // echo: the herald's instruction leaves the bytes alone, so any change is another thread's
 };
 

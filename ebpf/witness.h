@@ -206,6 +206,8 @@ int on_trap(struct perf_context *context) {
         writes |= holds;
     } else if (probe->kind == PROBE_SITE || probe->kind == PROBE_HERALD) {
         foresee(probe, &registers, &hit);
+        if (hit.flags & HIT_VALUE)
+            holds = probe->holds & (hit.value ? HOLD_ON_OTHER : HOLD_ON_ZERO);
     }
 
     // After a herald, a signal can move a goroutine to another thread and back. It must not meet itself there.

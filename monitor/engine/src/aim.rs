@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use racewatch_model::{Aim, Approach, Bytes, Thread};
+use racewatch_model::{Aim, Approach, Bytes, Hold, Link, Thread};
 use smallvec::{SmallVec, smallvec};
 
 use crate::candidate::{Candidate, Subject, Traffic};
@@ -145,7 +145,14 @@ fn pair(candidate: &Candidate, [a, b]: [&SiteInfo; 2], sites: &Sites) -> Option<
 /// Only the thread that is about to enter the region is held.
 fn region(candidate: &Candidate, [entry, remote]: [&SiteInfo; 2]) -> Draft {
     let is_lopsided = entry.rate().zip(remote.rate()).is_some_and(|(low, high)| LOPSIDED * low < high);
-    let mut aims = [(entry, true), (remote, false)].map(|(site, hold)| Aim::Site { approach: site.approach(), hold });
+    // A check may seldom lead to its act, as when a cache seldom misses. Passing over the usual value costs only a trap.
+    let hold = match (entry.access.entry(), candidate.tries % 3) {
+        (Some(Link::Check), 1) => Hold::IfZero,
+        (Some(Link::Check), 2) => Hold::UnlessZero,
+        _ => Hold::Always,
+    };
+    let mut aims =
+        [(entry, hold), (remote, Hold::Never)].map(|(site, hold)| Aim::Site { approach: site.approach(), hold });
     // One breakpoint cannot serve both, as when the other thread runs the same region.
     if let Some(bytes) = candidate.bytes.filter(|_| aims[0].shares_address_with(&aims[1])) {
         aims[1] = data(bytes, remote.access.writes());
@@ -172,8 +179,8 @@ fn by_site(candidate: &Candidate, [a, b]: [&SiteInfo; 2], sites: &Sites) -> Draf
         (2 * gap >= other_gap && gap > 0, site.is_update() && other.access.writes(), is_rarer)
     };
     let mut aims: SmallVec<[Aim; 4]> = SmallVec::new();
-    let mut add = |approach: Approach, hold| {
-        let aim = Aim::Site { approach, hold };
+    let mut add = |approach: Approach, holds| {
+        let aim = Aim::Site { approach, hold: if holds { Hold::Always } else { Hold::Never } };
         aims.extend(Some(aim).filter(|aim| !aims.iter().any(|known| known.shares_address_with(aim))));
     };
     for (site, other) in [(a, b), (b, a)] {

@@ -43,7 +43,7 @@ pub struct Approach {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Aim {
     /// By site: traps before the access, whatever its address.
-    Site { approach: Approach, hold: bool },
+    Site { approach: Approach, hold: Hold },
     /// By address: traps after any access to one byte. Watching a single byte makes any two hits overlap.
     Data { address: Addr, writes_only: bool, hold_after: Option<Access> },
     /// From the rare side, first part: announces the access, so that the `Late` probe is armed at its address.
@@ -111,4 +111,13 @@ pub struct Prices {
     pub switch: Duration,
     /// Added to the life of each thread that inherits a probe.
     pub inherit: Duration,
+}
+
+/// Whether a thread is held at a site, by the value that it is about to find there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hold {
+    Never,
+    Always,
+    IfZero,
+    UnlessZero,
 }

@@ -1,8 +1,8 @@
 //! Translates what a probe aims at into a debug register's setting and the entry that the trap handler looks up.
 
-use racewatch_model::{Addr, Aim, Approach, FileAddr, Length, ModuleId, Reg, Site, Stored};
+use racewatch_model::{Addr, Aim, Approach, FileAddr, Hold, Length, ModuleId, Reg, Site, Stored};
 
-use crate::bpf::types::{self, probe_kind as Kind, stored_kind};
+use crate::bpf::types::{self, hold_on, probe_kind as Kind, stored_kind};
 use crate::perf::Trigger;
 
 const NO_REGISTER: u8 = 16;
@@ -18,34 +18,39 @@ pub(crate) struct Setting {
 /// A late probe's address is left for its herald to supply.
 pub(crate) fn setting(aim: &Aim, bias: &dyn Fn(ModuleId) -> Option<u64>) -> Option<Setting> {
     let locate = |site: Site, address: FileAddr| Some(Addr(address.0.wrapping_add(bias(site.module)?)));
-    let entry = |kind: Kind, writes: bool, holds: bool| types::probe {
+    let entry = |kind: Kind, writes: bool, hold: Hold| types::probe {
         kind: kind.0 as u8,
         writes: writes.into(),
-        holds: holds.into(),
+        holds: match hold {
+            Hold::Never => 0,
+            Hold::IfZero => hold_on::HOLD_ON_ZERO.0,
+            Hold::UnlessZero => hold_on::HOLD_ON_OTHER.0,
+            Hold::Always => hold_on::HOLD_ON_ZERO.0 | hold_on::HOLD_ON_OTHER.0,
+        } as u8,
         ..Default::default()
     };
     let execute = |address, entry| Setting { address, trigger: Trigger::Execute, entry };
-    let before = |approach: &Approach, kind, holds| {
-        let entry = describe(approach, bias(approach.at.module)?, entry(kind, approach.access.fears_reads(), holds));
+    let before = |approach: &Approach, kind, hold| {
+        let entry = describe(approach, bias(approach.at.module)?, entry(kind, approach.access.fears_reads(), hold));
         Some(execute(locate(approach.at, approach.at.address)?, entry))
     };
     let data = |address, writes_only, hold_ip: Addr| Setting {
         address,
         trigger: if writes_only { Trigger::Write } else { Trigger::ReadWrite },
-        entry: types::probe { hold_ip: hold_ip.0, ..entry(Kind::PROBE_DATA, writes_only, false) },
+        entry: types::probe { hold_ip: hold_ip.0, ..entry(Kind::PROBE_DATA, writes_only, Hold::Never) },
     };
     match *aim {
         Aim::Site { approach, hold } => before(&approach, Kind::PROBE_SITE, hold),
-        Aim::Herald(approach) => before(&approach, Kind::PROBE_HERALD, false),
+        Aim::Herald(approach) => before(&approach, Kind::PROBE_HERALD, Hold::Never),
         Aim::Echo(access) => {
             let polls = access.entry().is_some().into();
             Some(execute(
                 locate(access.site, access.next?)?,
-                types::probe { polls, ..entry(Kind::PROBE_ECHO, access.writes(), false) },
+                types::probe { polls, ..entry(Kind::PROBE_ECHO, access.writes(), Hold::Never) },
             ))
         }
         Aim::Scout(site) | Aim::Nesting(site) => {
-            Some(execute(locate(site, site.address)?, entry(Kind::PROBE_SCOUT, false, false)))
+            Some(execute(locate(site, site.address)?, entry(Kind::PROBE_SCOUT, false, Hold::Never)))
         }
         Aim::Late { writes_only, .. } => Some(data(Addr(0), writes_only, Addr(0))),
         Aim::Data { address, writes_only, hold_after } => {

@@ -135,8 +135,7 @@ impl World {
     }
 
     fn holds_at(&self, site: u64) -> u32 {
-        let is_at =
-            |probe: &Probe| matches!(probe.aim, Aim::Site { approach, hold: true } if approach.at.address.0 == site);
+        let is_at = |probe: &Probe| matches!(probe.aim, Aim::Site { approach, hold: Hold::Always } if approach.at.address.0 == site);
         self.history.iter().filter(|watch| watch.probes.iter().any(is_at)).map(|watch| watch.holds).sum()
     }
 }
@@ -291,4 +290,21 @@ fn the_globals_of_a_process_that_has_ended_are_not_watched() {
         aims.collect::<std::collections::BTreeSet<_>>().len()
     };
     assert_eq!([watches_after(&[Pid(2)]), watches_after(&[Pid(1)])], [2, 1]);
+}
+
+#[test]
+fn a_check_is_also_held_at_its_rarer_value_alone_and_an_update_at_any() {
+    let holds_at = |link| {
+        let mut world = World::new(0.01, 4, 1);
+        let entry = Sighting::bare(access(0x10, report::Action::Acquire, Form::Entry(link)), Some(bytes(0x40)));
+        world.foresee(&[0, 1], &[entry, locked(update(0x20, 0x40))]);
+        world.run(Duration::from_secs(5));
+        let aims: Vec<_> = world.history.iter().flat_map(|watch| &watch.probes).map(|probe| probe.aim).collect();
+        [Hold::Always, Hold::IfZero, Hold::UnlessZero].map(|wanted| {
+            aims.iter().any(
+                |aim| matches!(aim, Aim::Site { approach, hold } if approach.at.address.0 == 0x10 && *hold == wanted),
+            )
+        })
+    };
+    assert_eq!([holds_at(Link::Check), holds_at(Link::Update)], [[true; 3], [true, false, false]]);
 }
