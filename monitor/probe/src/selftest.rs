@@ -13,6 +13,8 @@ use crate::perf::{Event, Trigger};
 use crate::scheduling::now;
 
 const ROUNDS: u32 = 15;
+/// Under emulation a register that works can miss a whole trial.
+const TRIALS: u32 = 3;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Calibration {
@@ -53,14 +55,19 @@ fn trial(armer: &mut Armer, us: Thread, aim: Aim) -> Result<(u64, Duration), Err
     }
 }
 
+fn first_hit(armer: &mut Armer, us: Thread, aim: Aim) -> Result<(u64, Duration), Error> {
+    let mut results = (0..TRIALS).map(|_| trial(armer, us, aim));
+    results.find(|result| !matches!(result, Err(Error::DeadWatchpoints))).unwrap_or(Err(Error::DeadWatchpoints))
+}
+
 pub(crate) fn calibrate(bpf: &Bpf, armer: &mut Armer) -> Result<Calibration, Error> {
     let us = Thread { pid: Pid(std::process::id()), tid: Tid(rustix::thread::gettid().as_raw_pid() as u32) };
     let address = Addr(WATCHED.as_ptr() as u64);
     let open = || Event::breakpoint(us.tid, address, Trigger::Write, false, bpf.trap_handler());
 
     let code = Site { module: ModuleId(0), address: FileAddr(touch as fn() as usize as u64) };
-    armer.handler_decides_fuse = trial(armer, us, Aim::Scout(code))?.0 > 1;
-    let (_, trap) = trial(armer, us, Aim::Data { address, writes_only: true, hold_after: None })?;
+    armer.handler_decides_fuse = first_hit(armer, us, Aim::Scout(code))?.0 > 1;
+    let (_, trap) = first_hit(armer, us, Aim::Data { address, writes_only: true, hold_after: None })?;
 
     let spare = open().map_err(Error::doing("set a hardware watchpoint"))?;
     // A context switch does to each armed register what enabling and disabling does.
