@@ -55,6 +55,7 @@ struct thread_struct {
 
 struct task_struct {
     unsigned int __state;
+    int on_cpu;
     int pid, tgid;
     struct sched_entity se;
     struct mm_struct *mm;

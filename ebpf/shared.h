@@ -3,6 +3,7 @@
 #define SHARED_H
 
 #define MAX_WATCHES 16
+#define MAX_CPUS 1024
 #define NO_REGISTER 16
 #define NO_CALL (~0ull)
 #define STACK_CHUNK 1024
@@ -67,6 +68,14 @@ struct claim {
     __u64 flags;
 };
 
+// Where the holder was left to be preempted.
+struct parking {
+    __u64 task; // 0 while the holder is not parked
+    __u64 registers;
+    __u64 ip;
+    __u64 switches;
+};
+
 struct watch {
     __u64 id;
     __u64 deadline_ns;
@@ -76,6 +85,7 @@ struct watch {
     __u64 max_holds;
     __u64 seeds;   // this many traps yield a snapshot to look ahead from
     __u64 unfused; // inherited events have no fuse, so the reflex thread must cut them off
+    __u64 parks;   // a heralded thread is to be preempted after its access, and not before it
     __u64 traps;
     __u64 holds;
     __u64 held_ns;
@@ -83,6 +93,7 @@ struct watch {
     __u64 hold; // a hold_state, and above it the number of the hold
     __u64 overtaken;
     struct claim holder;
+    struct parking parking;
 };
 
 enum record_kind { RECORD_HIT, RECORD_SAMPLE, RECORD_PRECISE, RECORD_SPENT };
@@ -94,6 +105,7 @@ enum hit_flag {
     HIT_CHANGES = 8,  // the store is about to change the bytes
     HIT_REPEATS = 16, // the store is about to write what is there already
     HIT_VALUE = 32,   // `value` is what the bytes held on arrival
+    HIT_PARKED = 64,  // its hold has only begun, so it may yet be one side of a collision
 };
 
 struct record {
@@ -123,7 +135,7 @@ struct snapshot {
     __u8 name[16];
 };
 
-// A call to the reflex thread: arm the late probes at `address` or, if that is 0, disarm the watch.
+// A call to the reflex thread: keep `tid` waiting and arm the late probes at `address` or, if that is 0, disarm the watch.
 struct reflex {
     __u64 watch_id;
     __u64 address;

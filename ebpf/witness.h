@@ -30,6 +30,8 @@ struct {
 
 struct watch watches[MAX_WATCHES];
 __u64 stray_traps;
+// The CPUs on which a reflex thread preempts whatever runs, as a set of bits.
+__u64 preempting_cpus[MAX_CPUS / 64];
 
 static __always_inline __u64 low_bytes(__u64 value, __u64 size) {
     return size >= 8 ? value : value & ((1ull << (size * 8)) - 1);
@@ -67,6 +69,11 @@ static __always_inline void call_reflex(void *context, struct record *hit, __u64
         __sync_fetch_and_add(&lost_records, 1);
 }
 
+static __always_inline bool reflex_preempts(void) {
+    __u32 cpu = bpf_get_smp_processor_id();
+    return cpu < MAX_CPUS && preempting_cpus[cpu / 64] >> cpu % 64 & 1;
+}
+
 // Ends the watch. From here on each of its events blows its fuse at its next trap.
 static __always_inline int spend(void *context, struct watch *watch, struct record *hit) {
     if (__sync_lock_test_and_set(&watch->spent, 1))
@@ -86,11 +93,27 @@ static __always_inline bool overlaps(const struct claim *holder, const struct re
     return theirs < ours + hit->size && ours < theirs + holder->size;
 }
 
+// Whether a parked holder is known to have run nothing since: it has left its CPU once, at that very place, and is not
+// back. If it has run, its hold is closed.
+static __always_inline bool stays_parked(struct watch *watch, __u64 hold, const struct record *hit) {
+    struct task_struct *task = (void *)watch->parking.task;
+    struct pt_regs *registers = (void *)watch->parking.registers;
+    bool is_off = !BPF_CORE_READ_BITFIELD_PROBED(task, on_cpu);
+    __u64 switches = BPF_CORE_READ(task, nvcsw) + BPF_CORE_READ(task, nivcsw) - watch->parking.switches;
+    if (is_off && switches == 1 && BPF_CORE_READ(registers, ip) == watch->parking.ip)
+        return true;
+    if (switches || watch->holder.tid == hit->tid)
+        __sync_val_compare_and_swap(&watch->hold, hold, HOLD_FREE);
+    return false;
+}
+
 // Joins an open hold on the same bytes. The swap succeeds only if that very hold is still open.
 static __always_inline bool meet(struct watch *watch, struct record *hit, bool writes) {
     __u64 hold = *(volatile __u64 *)&watch->hold;
     barrier();
-    if (hold % HOLD_STATES != HOLD_OPEN || !(writes || watch->holder.writes) || !overlaps(&watch->holder, hit))
+    if (hold % HOLD_STATES != HOLD_OPEN || (watch->parking.task && !stays_parked(watch, hold, hit)))
+        return false;
+    if (watch->holder.tid == hit->tid || !hit->size || !(writes || watch->holder.writes) || !overlaps(&watch->holder, hit))
         return false;
     hit->hold = hold / HOLD_STATES;
     return __sync_val_compare_and_swap(&watch->hold, hold, hold - HOLD_OPEN + HOLD_MET) == hold;
@@ -125,16 +148,17 @@ static __always_inline bool open_hold(struct watch *watch, struct record *hit, b
     if (__sync_val_compare_and_swap(&watch->hold, HOLD_FREE, HOLD_CLAIMED) != HOLD_FREE)
         return false;
     watch->holder = (struct claim){hit->address, hit->size, stack_pointer, hit->pid, hit->tid, writes, hit->value, hit->flags};
+    watch->parking.task = 0;
     __sync_lock_test_and_set(&watch->hold, ++watch->holds * HOLD_STATES + HOLD_OPEN);
     return true;
 }
 
 // Keeps the current thread in the handler for the rest of its hold.
-static __always_inline void sit_out_hold(struct watch *watch, __u32 slot, struct record *hit) {
+static __always_inline void sit_out_hold(struct watch *watch, __u32 slot, struct record *hit, __u64 span_ns, bool polls) {
     struct wait wait = {
-        .until_ns = hit->time_ns + watch->hold_ns,
+        .until_ns = hit->time_ns + span_ns,
         .address = hit->address,
-        .size = hit->flags & HIT_VALUE ? hit->size : 0,
+        .size = polls && hit->flags & HIT_VALUE ? hit->size : 0,
         .value = hit->value,
         .slot = slot,
     };
@@ -149,14 +173,38 @@ static __always_inline void sit_out_hold(struct watch *watch, __u32 slot, struct
 
 // Between a herald and its echo a thread runs its access and nothing that synchronises, so all that time counts as
 // one hold. The herald returns at once, since its call reaches the reflex thread only when interrupts are on again.
-static __always_inline void herald(void *context, struct watch *watch, struct record *hit, bool writes, __u64 stack_pointer) {
-    if (watch->holder.tid == hit->tid) {
+static __always_inline void herald(void *context, struct watch *watch, struct record *hit, bool writes, __u64 stack_pointer, bool parks) {
+    if (watch->hold != HOLD_FREE && watch->holder.tid == hit->tid) {
         // It is back without its echo, as when a signal handler has switched stacks. The hold is void.
         watch->holder.tid = 0;
     } else if (hit->size && open_hold(watch, hit, writes, stack_pointer)) {
-        watch->deadline_ns = hit->time_ns + LONGEST_HERALDED_NS;
-        call_reflex(context, hit, hit->address);
+        if (watch->holds >= watch->max_holds)
+            watch->deadline_ns = hit->time_ns + LONGEST_HERALDED_NS;
+        if (!parks)
+            call_reflex(context, hit, hit->address);
     }
+}
+
+// Lets the reflex thread preempt the holder on its way out of this trap. The hold then lasts for as long as the scheduler
+// runs others, so it also catches a partner that waits for this very CPU.
+static __always_inline void park(void *context, struct watch *watch, struct record *hit, struct task_struct *task) {
+    hit->hold = watch->hold / HOLD_STATES;
+    hit->flags |= HIT_HELD | HIT_PARKED;
+    emit_snapshot(hit, STACK_CHUNKS, BPF_RB_NO_WAKEUP);
+    watch->parking = (struct parking){0, bpf_task_pt_regs(task), hit->ip, task->nvcsw + task->nivcsw};
+    __sync_lock_test_and_set(&watch->parking.task, (__u64)task);
+    call_reflex(context, hit, hit->address);
+}
+
+static long is_past(__u32 round, __u64 *until_ns) {
+    return bpf_ktime_get_ns() >= *until_ns;
+}
+
+// A writer that has caught up with a parked reader may be about to free what that one has read. It gives back the lead.
+static __always_inline void let_holder_ahead(struct watch *watch, struct record *hit) {
+    __u64 until_ns = hit->time_ns + watch->hold_ns;
+    bpf_loop(1 << 16, is_past, &until_ns, 0);
+    __sync_fetch_and_add(&watch->held_ns, watch->hold_ns);
 }
 
 static __always_inline bool is_on_holders_stack(struct watch *watch, struct record *hit, __u64 stack_pointer) {
@@ -164,13 +212,15 @@ static __always_inline bool is_on_holders_stack(struct watch *watch, struct reco
 }
 
 // An echo counts only for the thread, and the stack, that has just come through the herald.
-static __always_inline bool echoes(struct watch *watch, struct record *hit, __u64 stack_pointer, bool polls) {
+static __always_inline bool echoes(struct watch *watch, struct record *hit, __u64 stack_pointer) {
     if (watch->holder.tid != hit->tid || !is_on_holders_stack(watch, hit, stack_pointer))
+        return false;
+    if (watch->hold == HOLD_FREE || watch->parking.task)
         return false;
     hit->address = watch->holder.address;
     hit->size = watch->holder.size;
     hit->value = watch->holder.value;
-    hit->flags |= polls ? watch->holder.flags & HIT_VALUE : 0;
+    hit->flags |= watch->holder.flags & HIT_VALUE;
     return true;
 }
 
@@ -194,7 +244,7 @@ int on_trap(struct perf_context *context) {
     if (watch->id != probe->watch_id || watch->spent)
         return 1;
     __u64 stack_pointer = registers.general[4];
-    bool is_echo = probe->kind == PROBE_ECHO && echoes(watch, &hit, stack_pointer, probe->polls);
+    bool is_echo = probe->kind == PROBE_ECHO && echoes(watch, &hit, stack_pointer);
     if (hit.time_ns > watch->deadline_ns && !is_echo)
         return spend(context, watch, &hit);
 
@@ -210,15 +260,23 @@ int on_trap(struct perf_context *context) {
             holds = probe->holds & (hit.value ? HOLD_ON_OTHER : HOLD_ON_ZERO);
     }
 
+    bool preempts = reflex_preempts(), parks = preempts && watch->parks;
     // After a herald, a signal can move a goroutine to another thread and back. It must not meet itself there.
     if (watch->hold != HOLD_FREE && watch->holder.tid != hit.tid && is_on_holders_stack(watch, &hit, stack_pointer))
         watch->holder.tid = 0;
-    else if (probe->kind == PROBE_HERALD)
-        herald(context, watch, &hit, writes, stack_pointer);
-    else if (!is_echo && hit.size && meet(watch, &hit, writes))
+    else if (!is_echo && meet(watch, &hit, writes))
         hit.flags |= HIT_COLLIDED;
+    else if (probe->kind == PROBE_HERALD)
+        herald(context, watch, &hit, writes, stack_pointer, parks);
+    else if (is_echo && parks)
+        park(context, watch, &hit, task);
     else if (is_echo || (hit.size && holds && open_hold(watch, &hit, writes, stack_pointer)))
-        sit_out_hold(watch, slot, &hit);
+        sit_out_hold(watch, slot, &hit, is_echo && preempts ? PARTING_NS : watch->hold_ns, !is_echo || probe->polls);
+    if (hit.flags & HIT_PARKED)
+        return watch->hold % HOLD_STATES == HOLD_MET ? spend(context, watch, &hit) : 0;
+
+    if (hit.flags & HIT_COLLIDED && watch->parking.task && !watch->holder.writes)
+        let_holder_ahead(watch, &hit);
 
     bool first_overtaken = hit.flags & HIT_OVERTAKEN && !__sync_lock_test_and_set(&watch->overtaken, 1);
     if (hit.flags & HIT_COLLIDED || first_overtaken || traps <= watch->seeds)
@@ -229,10 +287,13 @@ int on_trap(struct perf_context *context) {
     if (hit.flags & HIT_HELD && (hit.flags & HIT_COLLIDED || watch->holds >= watch->max_holds))
         last = true;
     // The side that joined a hold leaves it to the holder to end the watch, so that both stacks are out by then.
-    if (hit.flags & HIT_COLLIDED && !(hit.flags & HIT_HELD))
+    if (hit.flags & HIT_COLLIDED && !(hit.flags & HIT_HELD) && !watch->parking.task)
         return 1;
+    // A parked holder is out of the handler, and its stack is out already.
+    if (watch->parking.task)
+        last |= hit.flags & HIT_COLLIDED || (watch->hold == HOLD_FREE && watch->holds >= watch->max_holds);
     // So does any other thread while a hold is open. The held one keeps its events for its echo.
-    if (last && watch->hold != HOLD_FREE)
+    if (last && watch->hold != HOLD_FREE && !watch->parking.task)
         return watch->holder.tid != hit.tid;
     return last ? spend(context, watch, &hit) : 0;
 }

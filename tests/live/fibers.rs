@@ -43,7 +43,7 @@ fn watch(held: Tid, other: Tid) -> Watch {
         |aim, tid| Probe { aim, threads: vec![Thread { pid: Pid(std::process::id()), tid }], inherited: vec![] };
     let probes = vec![
         probe(Aim::Herald(Approach { at: access.site, operand, access }), held),
-        probe(Aim::Echo(access), held),
+        probe(Aim::Echo { access, stop: Stop::Before, patience: Duration::ZERO }, held),
         probe(Aim::Data { address: Addr(displacement), writes_only: true, hold_after: None }, other),
     ];
     Watch { id: WatchId(1), probes, window: Duration::from_secs(100), traps: 32, holds: 1, seeds: 0 }

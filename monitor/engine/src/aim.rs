@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use racewatch_model::{Aim, Approach, Bytes, Hold, Link, Thread};
+use racewatch_model::{Aim, Approach, Bytes, Hold, Link, SLOTS, Stop, Thread};
 use smallvec::{SmallVec, smallvec};
 
 use crate::candidate::{Candidate, Subject, Traffic};
@@ -11,6 +11,8 @@ use crate::sites::{SiteInfo, Sites};
 const FIRST_WINDOW: Duration = Duration::from_millis(4);
 /// Long enough for something that happens once a second.
 const LONGEST_WINDOW: Duration = Duration::from_millis(1200);
+/// How long a writer is kept from its CPU in a watch by site. Threads that wait for that CPU may lengthen the hold.
+const SITE_PATIENCE: Duration = Duration::from_micros(150);
 const LEAST_PATIENCE: Duration = Duration::from_micros(400);
 const LONGEST_PATIENCE: Duration = Duration::from_micros(1500);
 /// When one site is this many times as frequent as the other, it uses up the traps before the other comes by.
@@ -26,6 +28,8 @@ const HOLDS: u32 = 5;
 const CLOSELY_SHARED: u64 = 12;
 /// Hits a second.
 const FREQUENT: f64 = 2000.0;
+/// Hits a second. A write that is rarer would seldom fall into a hold of the reader.
+const AWAITABLE: f64 = 50.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Way {
@@ -33,7 +37,7 @@ pub(crate) enum Way {
     BySite,
     /// A data watchpoint, with holds after the write.
     ByAddress,
-    /// One hold after the rarer access, during which the other threads watch its address.
+    /// One hold at one access, mostly the rarer, during which the other threads watch its address.
     FromRareSide,
     /// No holds: who touches these bytes, or does this function run?
     Survey,
@@ -108,10 +112,13 @@ fn pair(candidate: &Candidate, [a, b]: [&SiteInfo; 2], sites: &Sites) -> Option<
     }
     let (rarer, commoner) = if a.rate() <= b.rate() { (a, b) } else { (b, a) };
     let is_lopsided = rarer.rate().zip(commoner.rate()).is_some_and(|(low, high)| LOPSIDED * low < high);
+    let is_awaitable = !b.access.writes() && a.rate().is_some_and(|rate| rate >= AWAITABLE) && a.rate() < b.rate();
     let is_alone = a.access.id() == b.access.id();
     let other = match candidate.traffic {
         // Follow-ups need a thread to stand before its access, which only a watch by site gives.
         _ if candidate.follow_ups > 0 && (!is_lopsided || tries % 2 == 0) => None,
+        // Where readers never come by after the write, as with a teardown, it is the write that has to catch up.
+        _ if is_lopsided && is_awaitable && candidate.awaits_writer() => preempted(b, Stop::After),
         _ if is_lopsided && tries % 8 != 7 => from_rare_side(rarer),
         Traffic::Unknown => None,
         // Among many objects no one is touched often, but a few hundred addresses soon have one in common.
@@ -191,6 +198,20 @@ fn by_site(candidate: &Candidate, [a, b]: [&SiteInfo; 2], sites: &Sites) -> Draf
         }
         add(site.approach(), distant_load.is_none() && merit(site, other) >= merit(other, site));
     }
+    // A thread that is preempted after its write wounds nothing, and gives way to a partner that waits for its CPU.
+    // An update takes turns, since only a hold before it can show that it is lost.
+    let gives_way = candidate.follow_ups == 0 && a.ends_region() && (!a.is_update() || candidate.tries % 3 == 2);
+    let echo = Aim::Echo { access: a.access, stop: Stop::After, patience: SITE_PATIENCE };
+    let held_write = Aim::Site { approach: a.approach(), hold: Hold::Always };
+    if gives_way
+        && candidate.is_bare()
+        && aims.len() < SLOTS
+        && !aims.iter().any(|aim| aim.shares_address_with(&echo))
+        && let Some(aim) = aims.iter_mut().find(|aim| **aim == held_write)
+    {
+        *aim = Aim::Herald(a.approach());
+        aims.push(echo);
+    }
     let is_seldom = [a, b].iter().all(|site| site.rate().is_some_and(|rate| rate < FREQUENT));
     let (traps, holds) = match candidate.is_bare() || candidate.follow_ups > 0 {
         true if is_seldom => (48, 8),
@@ -241,13 +262,18 @@ fn by_address(bytes: Bytes, held: &SiteInfo, other: &SiteInfo, window: Duration)
     })
 }
 
+/// The edge of a region is after a write, and before anything else.
 fn from_rare_side(rare: &SiteInfo) -> Option<Draft> {
+    preempted(rare, if rare.access.writes() { Stop::After } else { Stop::Before })
+}
+
+fn preempted(rare: &SiteInfo, stop: Stop) -> Option<Draft> {
     // The longer the wait for an access, the more a long hold is worth.
     let patience = (time_for(1, rare) / 100).clamp(LEAST_PATIENCE, LONGEST_PATIENCE);
-    let late = Aim::Late { writes_only: !rare.access.fears_reads(), patience };
+    let late = Aim::Late { writes_only: !rare.access.fears_reads() };
     (rare.ends_region() && !rare.in_runtime).then(|| Draft {
         way: Way::FromRareSide,
-        aims: smallvec![Aim::Herald(rare.approach()), Aim::Echo(rare.access), late],
+        aims: smallvec![Aim::Herald(rare.approach()), Aim::Echo { access: rare.access, stop, patience }, late],
         needs: if rare.rate().is_some_and(|rate| rate > FREQUENT) { Needs::One } else { Needs::Anyone },
         executors: executors(&[rare]),
         window: time_for(4, rare),

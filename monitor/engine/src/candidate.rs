@@ -136,6 +136,11 @@ impl Candidate {
         self.is_spread && self.near_misses < NEAR_MISSES && self.tries <= CENSUSES
     }
 
+    /// Whether the reader is to be held for once, as holds of the writer have come up empty.
+    pub fn awaits_writer(&self) -> bool {
+        self.is_bare() && self.collisions == 0 && self.tries >= 5 && self.tries % 3 == 2
+    }
+
     /// Whether an ordering between its threads is to be looked for.
     pub fn needs_following(&self) -> bool {
         self.near_misses >= NEAR_MISSES && !self.is_unordered && self.verdict.is_none() && self.tries % 4 == 2

@@ -22,7 +22,7 @@ pub use progress::{Lease, Lesson, Sample, Standing};
 pub use region::{Link, Shape};
 pub use registers::{Reg, Registers};
 pub use snapshot::Snapshot;
-pub use watch::{Aim, Approach, Hold, Prices, Probe, SLOTS, ThreadCounters, Usage, Watch, WatchId};
+pub use watch::{Aim, Approach, Hold, Prices, Probe, SLOTS, Stop, ThreadCounters, Usage, Watch, WatchId};
 
 /// What a host may lack without stopping racewatch, by the names that `doctor` and the metrics use.
 pub const FEATURES: [&str; 4] = ["shared_fuse", "clock_samples", "pmu_samples", "other_users"];

@@ -46,17 +46,24 @@ pub enum Aim {
     Site { approach: Approach, hold: Hold },
     /// By address: traps after any access to one byte. Watching a single byte makes any two hits overlap.
     Data { address: Addr, writes_only: bool, hold_after: Option<Access> },
-    /// From the rare side, first part: announces the access, so that the `Late` probe is armed at its address.
+    /// A hold by preemption, first part: traps before the access, and announces its address.
     Herald(Approach),
-    /// Second part: holds the announced thread right after the access.
-    Echo(Access),
-    /// Third part: a data watchpoint on the other threads, armed only during that hold.
-    /// Where the arming thread has preempted the announced one, it lengthens the hold by up to `patience`.
-    Late { writes_only: bool, patience: Duration },
+    /// Second part: traps right after the access. The thread is preempted for up to `patience`, and stays held until
+    /// the scheduler runs it again.
+    Echo { access: Access, stop: Stop, patience: Duration },
+    /// From the rare side: a data watchpoint at that address, armed on the other threads only during the hold.
+    Late { writes_only: bool },
     /// Only traps, for the sake of the snapshot.
     Scout(Site),
     /// The same, before a thread takes the outer of two locks.
     Nesting(Site),
+}
+
+/// On which side of its access a thread is preempted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    Before,
+    After,
 }
 
 impl Aim {
@@ -64,7 +71,7 @@ impl Aim {
     fn instruction(&self) -> Option<Site> {
         match *self {
             Self::Site { approach, .. } | Self::Herald(approach) => Some(approach.at),
-            Self::Echo(access) => access.next.map(|address| Site { address, ..access.site }),
+            Self::Echo { access, .. } => access.next.map(|address| Site { address, ..access.site }),
             Self::Scout(site) | Self::Nesting(site) => Some(site),
             Self::Data { .. } | Self::Late { .. } => None,
         }

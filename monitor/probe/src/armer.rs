@@ -1,13 +1,17 @@
 //! The life of a watch in the kernel: arming its probes, and taking them down again.
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use bytemuck::bytes_of;
 use libbpf_rs::{MapCore, MapFlags};
-use racewatch_model::{Addr, Aim, ModuleId, Pid, Thread, Tid, Usage, Watch, WatchId};
+use racewatch_model::{Addr, Aim, ModuleId, Pid, Stop, Thread, Tid, Usage, Watch, WatchId};
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create, timerfd_settime,
+};
 
 use crate::bpf::types::{self, hold_state};
 use crate::bpf::{Bpf, MAX_WATCHES, shared};
@@ -20,6 +24,8 @@ use crate::watchdog::Pulse;
 const HOLD: Duration = Duration::from_micros(200);
 /// Arming late probes for longer would eat the hold that they are meant to fill.
 const LATE_ARMING: Duration = Duration::from_micros(110);
+/// A parked thread runs on without a trap, so its watch is ended by the clock.
+const LONGEST_PARKED: Duration = Duration::from_millis(3);
 /// A call that takes longer than this has had to interrupt a running thread.
 const QUICK_CALL: Duration = Duration::from_micros(6);
 /// A call that takes longer than this was itself preempted, or waited for a hold that is counted already.
@@ -29,6 +35,8 @@ pub(crate) struct Armer {
     bpf: Arc<Bpf>,
     pulse: &'static Pulse,
     slots: [Option<Armed>; MAX_WATCHES],
+    /// Readable while a watch has expired.
+    pub alarm: Arc<OwnedFd>,
     /// Since Linux 6.10 a trap counts against the fuse only if the handler says so. Before, every trap does.
     pub handler_decides_fuse: bool,
 }
@@ -41,6 +49,8 @@ struct Armed {
     keys: Vec<types::probe_key>,
     late: Vec<(Thread, Setting)>,
     patience: Duration,
+    /// When its last hold is given up, if no trap ends the watch before.
+    expires: Option<Duration>,
     /// This watch's part of `slowed_threads`.
     slowed: u64,
     usage: Usage,
@@ -60,8 +70,9 @@ impl Vigil {
 }
 
 impl Armer {
-    pub fn new(bpf: Arc<Bpf>, pulse: &'static Pulse) -> Self {
-        Self { bpf, pulse, slots: Default::default(), handler_decides_fuse: true }
+    pub fn new(bpf: Arc<Bpf>, pulse: &'static Pulse) -> io::Result<Self> {
+        let alarm = Arc::new(timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?);
+        Ok(Self { bpf, pulse, slots: Default::default(), alarm, handler_decides_fuse: true })
     }
 
     /// Arms what it can: threads come and go, and a debugger may hold some registers. `disarm` tells how many.
@@ -78,6 +89,7 @@ impl Armer {
             keys: Vec::new(),
             late: Vec::new(),
             patience: Duration::ZERO,
+            expires: None,
             slowed: 0,
             usage: Usage::default(),
         });
@@ -88,8 +100,10 @@ impl Armer {
                 let Some(mut setting) = setting(&probe.aim, &|module| bias(thread.pid, module)) else { continue };
                 setting.entry =
                     types::probe { watch_id: watch.id.0, slot: slot as u32, index: index as u32, ..setting.entry };
-                if let Aim::Late { patience, .. } = probe.aim {
+                if let Aim::Echo { patience, .. } = probe.aim {
                     armed.patience = patience;
+                }
+                if matches!(probe.aim, Aim::Late { .. }) {
                     armed.late.push((thread, setting));
                 } else {
                     let inherit = probe.inherited.contains(&thread);
@@ -110,6 +124,10 @@ impl Armer {
         self.slots.iter().position(|slot| slot.as_ref().is_some_and(|armed| armed.id == id))
     }
 
+    fn armed(&mut self, id: WatchId) -> Option<&mut Armed> {
+        self.slots[self.slot_of(id)?].as_mut()
+    }
+
     fn reset(&self, slot: usize, watch: &Watch) {
         macro_rules! set {
             ($($($field:ident).+ = $value:expr),*) => {$(
@@ -120,8 +138,9 @@ impl Armer {
         set!(deadline_ns = nanos(now() + watch.window), hold_from_ns = u64::MAX, hold_ns = nanos(HOLD));
         // Traps that come while threads are still being armed cannot be held, and have an allowance of their own.
         set!(max_traps = 2 * u64::from(watch.traps), max_holds = watch.holds.into(), unfused = unfused.into());
-        set!(traps = 0, holds = 0, held_ns = 0, spent = 0, hold = 0, overtaken = 0);
-        set!(seeds = watch.seeds.into(), holder.tid = 0, id = watch.id.0);
+        let parks = watch.probes.iter().any(|probe| matches!(probe.aim, Aim::Echo { stop: Stop::After, .. }));
+        set!(parks = parks.into(), traps = 0, holds = 0, held_ns = 0, spent = 0, hold = 0, overtaken = 0);
+        set!(seeds = watch.seeds.into(), holder.tid = 0, parking.task = 0, id = watch.id.0);
     }
 
     /// Arms the watch's late probes at `address`, in as many threads but the herald as time allows.
@@ -131,23 +150,45 @@ impl Armer {
     pub fn arm_late(&mut self, id: WatchId, herald: Tid, address: Addr, preempted: bool) -> Option<Vigil> {
         let slot = self.slot_of(id)?;
         let armed = self.slots[slot].as_mut()?;
-        let vigil =
-            Vigil { slot, until: now() + if preempted { armed.patience.max(LATE_ARMING) } else { LATE_ARMING } };
+        let (began, patience) = (now(), if preempted { armed.patience } else { Duration::ZERO });
+        let arming = Vigil { slot, until: began + patience.max(LATE_ARMING) };
         for (thread, setting) in std::mem::take(&mut armed.late) {
             if thread.tid != herald
-                && vigil.goes_on(&self.bpf)
+                && arming.goes_on(&self.bpf)
                 && let Ok(Some(event)) =
                     armed.open(&self.bpf, self.pulse, thread, &Setting { address, ..setting }, false)
             {
                 armed.enable(event, false);
             }
         }
-        preempted.then_some(vigil)
+        if shared!(self.bpf, watches[slot].holds).load(SeqCst)
+            >= shared!(self.bpf, watches[slot].max_holds).load(SeqCst)
+        {
+            armed.expires = Some(began + LONGEST_PARKED);
+            self.set_alarm();
+        }
+        preempted.then_some(Vigil { slot, until: began + patience })
+    }
+
+    /// Charges the watch for a vigil. False if it has gone meanwhile.
+    pub fn held(&mut self, id: WatchId, time: Duration) -> bool {
+        self.armed(id).map(|armed| armed.usage.held += time).is_some()
+    }
+
+    fn set_alarm(&self) {
+        let first = self.slots.iter().flatten().filter_map(|armed| armed.expires).min().unwrap_or_default();
+        let alarm = Itimerspec { it_interval: Timespec::default(), it_value: first.try_into().unwrap_or_default() };
+        let _ = timerfd_settime(&self.alarm, TimerfdTimerFlags::ABSTIME, &alarm);
+    }
+
+    /// The watches whose last hold has been given up.
+    pub fn expired(&self) -> impl Iterator<Item = WatchId> {
+        self.slots.iter().flatten().filter(|armed| armed.expires.is_some_and(|at| at <= now())).map(|armed| armed.id)
     }
 
     /// Stops the watch's traps at once, and leaves the rest to `disarm`.
     pub fn cut_off(&mut self, id: WatchId) {
-        if let Some(armed) = self.slot_of(id).and_then(|slot| self.slots[slot].as_mut()) {
+        if let Some(armed) = self.armed(id) {
             armed.close();
         }
     }
@@ -159,6 +200,9 @@ impl Armer {
         let bpf = &self.bpf;
         shared!(bpf, watches[slot].spent).store(1, SeqCst);
         armed.close();
+        if armed.expires.is_some() {
+            self.set_alarm();
+        }
         for key in &armed.keys {
             let _ = bpf.skeleton.maps.probes.delete(bytes_of(key));
         }
@@ -167,7 +211,7 @@ impl Armer {
         Some(Usage {
             traps: shared!(bpf, watches[slot].traps).load(SeqCst),
             holds: shared!(bpf, watches[slot].holds).load(SeqCst),
-            held: Duration::from_nanos(shared!(bpf, watches[slot].held_ns).load(SeqCst)),
+            held: armed.usage.held + Duration::from_nanos(shared!(bpf, watches[slot].held_ns).load(SeqCst)),
             armed_for: now() - armed.since,
             ..armed.usage
         })

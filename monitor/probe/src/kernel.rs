@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::io::{self, BufRead, BufReader, Read};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -27,6 +27,7 @@ pub struct Kernel {
     inbox: Rc<RefCell<Vec<Record>>>,
     reflex: Reflexes,
     armer: Arc<Mutex<Armer>>,
+    alarm: Arc<OwnedFd>,
     samplers: Vec<Event>,
     bpf: Arc<Bpf>,
     watchdog: Watchdog,
@@ -119,11 +120,12 @@ impl Kernel {
 
         let inbox = Rc::new(RefCell::new(Vec::new()));
         let ring = ring(&bpf, inbox.clone()).map_err(Error::Bpf)?;
-        let mut armer = Armer::new(bpf.clone(), watchdog.pulse);
+        let mut armer = Armer::new(bpf.clone(), watchdog.pulse).map_err(Error::doing("create a timer"))?;
+        let alarm = armer.alarm.clone();
         let calibration = calibrate(&bpf, &mut armer)?;
         let armer = Arc::new(Mutex::new(armer));
         let reflex = Reflexes::start(bpf.clone(), armer.clone()).map_err(Error::doing("open perf events"))?;
-        let kernel = Self { calibration, ring, inbox, reflex, armer, samplers: Vec::new(), bpf, watchdog };
+        let kernel = Self { calibration, ring, inbox, reflex, armer, alarm, samplers: Vec::new(), bpf, watchdog };
         kernel.records();
         Ok(kernel)
     }
@@ -194,7 +196,7 @@ impl Kernel {
     /// of `others` are readable. It may return early. The watchdog takes each call as a sign of life.
     pub fn wait<const N: usize>(&self, timeout: Duration, others: [BorrowedFd; N]) -> [bool; N] {
         self.watchdog.pulse.beat();
-        let fds = others.into_iter().chain([self.bpf.skeleton.maps.records.as_fd()]);
+        let fds = others.into_iter().chain([self.bpf.skeleton.maps.records.as_fd(), self.alarm.as_fd()]);
         let mut fds: Vec<_> = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
         let _ = poll(&mut fds, timeout.min(PATIENCE * 3 / 4).try_into().ok().as_ref());
         std::array::from_fn(|index| !fds[index].revents().is_empty())
@@ -202,6 +204,7 @@ impl Kernel {
 
     pub fn records(&self) -> Vec<Record> {
         self.ring.consume_raw();
+        self.inbox.borrow_mut().extend(self.armer().expired().map(Record::Spent));
         self.inbox.take()
     }
 

@@ -42,7 +42,7 @@ pub(crate) fn setting(aim: &Aim, bias: &dyn Fn(ModuleId) -> Option<u64>) -> Opti
     match *aim {
         Aim::Site { approach, hold } => before(&approach, Kind::PROBE_SITE, hold),
         Aim::Herald(approach) => before(&approach, Kind::PROBE_HERALD, Hold::Never),
-        Aim::Echo(access) => {
+        Aim::Echo { access, .. } => {
             let polls = access.entry().is_some().into();
             Some(execute(
                 locate(access.site, access.next?)?,
@@ -52,7 +52,7 @@ pub(crate) fn setting(aim: &Aim, bias: &dyn Fn(ModuleId) -> Option<u64>) -> Opti
         Aim::Scout(site) | Aim::Nesting(site) => {
             Some(execute(locate(site, site.address)?, entry(Kind::PROBE_SCOUT, false, Hold::Never)))
         }
-        Aim::Late { writes_only, .. } => Some(data(Addr(0), writes_only, Addr(0))),
+        Aim::Late { writes_only } => Some(data(Addr(0), writes_only, Addr(0))),
         Aim::Data { address, writes_only, hold_after } => {
             let hold_ip = hold_after.map_or(Some(Addr(0)), |access| locate(access.site, access.next?))?;
             Some(data(address, writes_only, hold_ip))

@@ -41,7 +41,7 @@ pub struct Hit {
     pub held: bool,
     /// What they changed to while the thread was held before its access.
     pub overtaken: Option<u64>,
-    /// The number that the two sides of a collision share.
+    /// The number that the two sides of a collision share. A parked thread has one, though its other side may never come.
     pub collision: Option<u64>,
     pub snapshot: Option<Box<Snapshot>>,
 }
@@ -89,7 +89,7 @@ pub(crate) fn decode(bytes: &[u8]) -> Option<Record> {
             changes: (has(hit_flag::HIT_CHANGES) || has(hit_flag::HIT_REPEATS)).then(|| has(hit_flag::HIT_CHANGES)),
             held: has(hit_flag::HIT_HELD),
             overtaken: has(hit_flag::HIT_OVERTAKEN).then_some(raw.changed),
-            collision: has(hit_flag::HIT_COLLIDED).then_some(raw.hold),
+            collision: (has(hit_flag::HIT_COLLIDED) || has(hit_flag::HIT_PARKED)).then_some(raw.hold),
             snapshot,
         }),
     })

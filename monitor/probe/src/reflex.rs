@@ -17,7 +17,7 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 
 use crate::armer::Armer;
-use crate::bpf::{Bpf, types};
+use crate::bpf::{Bpf, shared, types};
 use crate::scheduling;
 
 const STACK_BYTES: usize = 128 << 10;
@@ -72,12 +72,14 @@ impl Shared {
         let Ok(fd) = buffers().buffer_fd(buffer) else { return };
         // SAFETY: the buffers keep their descriptors open for as long as `self` lives.
         let fd = unsafe { BorrowedFd::borrow_raw(fd) };
-        scheduling::run_at_once();
+        let is_real_time = scheduling::run_at_once();
         if cpu < CpuSet::MAX_CPU {
             let mut only = CpuSet::new();
             only.set(cpu);
             // Outside racewatch's cpuset this fails, and the thread works from another CPU.
-            let _ = sched_setaffinity(None, &only);
+            if sched_setaffinity(None, &only).is_ok() && is_real_time {
+                shared!(self.bpf, preempting_cpus[cpu / 64]).fetch_or(1 << (cpu % 64), Relaxed);
+            }
         }
         let mut fds = [PollFd::new(&self.stop, PollFlags::IN), PollFd::new(&fd, PollFlags::IN)];
         let mut counted = scheduling::thread_cpu_time();
@@ -86,22 +88,27 @@ impl Shared {
         {
             let _ = poll(&mut fds, None);
             let _ = buffers().consume_buffer(buffer);
-            CALLS.take().into_iter().for_each(|(cpu, call)| self.answer(call, cpu));
+            let held: Duration = CALLS.take().into_iter().filter_map(|(cpu, call)| self.answer(call, cpu)).sum();
             let used = scheduling::thread_cpu_time();
-            self.cpu_ns.fetch_add((used - std::mem::replace(&mut counted, used)).as_nanos() as u64, Relaxed);
+            let own = (used - std::mem::replace(&mut counted, used)).saturating_sub(held);
+            self.cpu_ns.fetch_add(own.as_nanos() as u64, Relaxed);
         }
     }
 
-    fn answer(&self, call: types::reflex, cpu: usize) {
-        let (id, mut armer) = (WatchId(call.watch_id), self.armer.lock().expect("panics abort"));
+    /// Returns the time that has been charged to a watch as a hold.
+    fn answer(&self, call: types::reflex, cpu: usize) -> Option<Duration> {
+        let (id, armer) = (WatchId(call.watch_id), || self.armer.lock().expect("panics abort"));
         if call.address == 0 {
-            return armer.cut_off(id);
+            armer().cut_off(id);
+            return None;
         }
-        let vigil = armer.arm_late(id, Tid(call.tid as u32), Addr(call.address), sched_getcpu() == cpu);
-        drop(armer);
-        while vigil.as_ref().is_some_and(|vigil| vigil.goes_on(&self.bpf)) {
+        let began = scheduling::thread_cpu_time();
+        let vigil = armer().arm_late(id, Tid(call.tid as u32), Addr(call.address), sched_getcpu() == cpu)?;
+        while vigil.goes_on(&self.bpf) {
             std::hint::spin_loop();
         }
+        let held = scheduling::thread_cpu_time() - began;
+        armer().held(id, held).then_some(held)
     }
 }
 

@@ -22,11 +22,11 @@ pub fn run_in_background() {
     let _ = rustix::process::nice(5);
 }
 
-/// Lets the calling thread run as soon as it wakes. Without the privilege for that, it merely wakes later.
-pub(crate) fn run_at_once() {
+/// Lets the calling thread run as soon as it wakes. False without the privilege for that.
+pub(crate) fn run_at_once() -> bool {
     let priority: libc::c_int = 1;
     // SAFETY: the kernel's `sched_param` is this one integer, and it is only read.
-    unsafe { libc::syscall(libc::SYS_sched_setscheduler, 0, libc::SCHED_FIFO, &raw const priority) };
+    unsafe { libc::syscall(libc::SYS_sched_setscheduler, 0, libc::SCHED_FIFO, &raw const priority) == 0 }
 }
 
 pub(crate) fn online_cpus() -> std::io::Result<Vec<usize>> {

@@ -118,8 +118,7 @@ impl Search {
         let (lasted, near_misses) = (running.lasted(&usage), running.near_misses());
         let candidate = self.queue.get_mut(running.ticket);
         for id in running.measured(candidate.subject) {
-            // A herald and its echo are two traps for one access.
-            let hits = running.hits_of(id).div_ceil(if running.way == Way::FromRareSide { 2 } else { 1 });
+            let hits = running.hits_of(id);
             self.sites.get_mut(id).into_iter().for_each(|site| site.measured(hits, lasted));
         }
         if let Subject::Word(word) = candidate.subject

@@ -55,7 +55,7 @@ impl Session {
         let sighting = match aim {
             Aim::Scout(_) | Aim::Nesting(_) => return,
             Aim::Site { approach, .. } | Aim::Herald(approach) => Some(Sighting::bare(approach.access, None)),
-            Aim::Echo(access) => Some(Sighting::bare(access, None)),
+            Aim::Echo { access, .. } => Some(Sighting::bare(access, None)),
             Aim::Data { .. } | Aim::Late { .. } => {
                 target.space.module_at(hit.ip).and_then(|loaded| self.traps.behind(loaded, &hit))
             }
@@ -65,7 +65,7 @@ impl Session {
         };
         let (access, bytes) = (sighting.access, target.space.bytes(hit.address, hit.size));
 
-        let is_before = matches!(aim, Aim::Site { .. }) || access.entry().is_some();
+        let is_before = matches!(aim, Aim::Site { .. } | Aim::Herald(_)) || access.entry().is_some();
         let known = hit.value.filter(|_| is_before).map(|value| Known { address: hit.address, size: hit.size, value });
         let caught = hit.snapshot.as_ref().zip(known).filter(|_| access.entry().is_none());
         let overtaken = hit.overtaken.is_some();
@@ -87,7 +87,16 @@ impl Session {
             });
         }
         let (time, sighting) = (hit.time.saturating_sub(self.origin), Sighting { bytes: Some(bytes), ..sighting });
-        self.observe(Observation::Trapped(Trap { watch: hit.watch, thread: hit.thread, time, sighting, overtaken }));
+        // An echo's access has been counted at its herald.
+        if overtaken || !matches!(aim, Aim::Echo { .. }) {
+            self.observe(Observation::Trapped(Trap {
+                watch: hit.watch,
+                thread: hit.thread,
+                time,
+                sighting,
+                overtaken,
+            }));
+        }
 
         let arrival = Arrival { hit, access, bytes, known };
         if arrival.hit.collision.is_some() {
