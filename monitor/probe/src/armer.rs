@@ -76,8 +76,8 @@ impl Armer {
     }
 
     /// Arms what it can: threads come and go, and a debugger may hold some registers. `disarm` tells how many.
-    /// Any other failure is returned, with the watch still to be disarmed.
-    pub fn arm(&mut self, watch: &Watch, bias: &dyn Fn(Pid, ModuleId) -> Option<u64>) -> io::Result<()> {
+    /// Any other failure is returned, with the watch still to be disarmed. Returns when its window began.
+    pub fn arm(&mut self, watch: &Watch, bias: &dyn Fn(Pid, ModuleId) -> Option<u64>) -> io::Result<Duration> {
         let slot = self.slots.iter().position(Option::is_none).ok_or(io::ErrorKind::QuotaExceeded)?;
         self.reset(slot, watch);
         let (bpf, pulse) = (&*self.bpf, self.pulse);
@@ -111,13 +111,16 @@ impl Armer {
                 }
             }
         }
+        // Opening the host's first event waits for an RCU grace period, which is longer than most windows.
+        armed.since = now();
+        shared!(bpf, watches[slot].deadline_ns).store(nanos(armed.since + watch.window), SeqCst);
         for (event, inherit) in opened {
             armed.enable(event, inherit);
         }
         let early_traps = shared!(bpf, watches[slot].traps).load(SeqCst);
         shared!(bpf, watches[slot].max_traps).store(early_traps + u64::from(watch.traps), SeqCst);
         shared!(bpf, watches[slot].hold_from_ns).store(nanos(now()), SeqCst);
-        Ok(())
+        Ok(armed.since)
     }
 
     fn slot_of(&self, id: WatchId) -> Option<usize> {
@@ -135,7 +138,7 @@ impl Armer {
             )*};
         }
         let unfused = watch.probes.iter().any(|probe| !probe.inherited.is_empty());
-        set!(deadline_ns = nanos(now() + watch.window), hold_from_ns = u64::MAX, hold_ns = nanos(HOLD));
+        set!(hold_from_ns = u64::MAX, hold_ns = nanos(HOLD));
         // Traps that come while threads are still being armed cannot be held, and have an allowance of their own.
         set!(max_traps = 2 * u64::from(watch.traps), max_holds = watch.holds.into(), unfused = unfused.into());
         let parks = watch.probes.iter().any(|probe| matches!(probe.aim, Aim::Echo { stop: Stop::After, .. }));

@@ -162,7 +162,8 @@ impl Kernel {
     }
 
     /// `bias` says where a process has loaded a module. Whatever the result, the watch is to be disarmed.
-    pub fn arm(&self, watch: &Watch, bias: &dyn Fn(Pid, ModuleId) -> Option<u64>) -> Result<(), Error> {
+    /// Returns when its window began.
+    pub fn arm(&self, watch: &Watch, bias: &dyn Fn(Pid, ModuleId) -> Option<u64>) -> Result<Duration, Error> {
         self.watchdog.pulse.beat();
         self.armer().arm(watch, bias).map_err(Error::doing("arm a watch"))
     }

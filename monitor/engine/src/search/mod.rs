@@ -75,6 +75,11 @@ pub enum Observation<'a> {
         pid: Pid,
         entry: Site,
     },
+    /// The watch's window has begun, somewhat later than it was asked for.
+    Armed {
+        watch: WatchId,
+        since: Duration,
+    },
     Trapped(Trap),
     Collided {
         watch: WatchId,
@@ -208,6 +213,7 @@ impl Search {
             Observation::Sampled { thread, sighting } => self.sighted(thread, &sighting, false),
             Observation::Changed { pid, bytes, in_runtime } => self.changed(pid, bytes, in_runtime),
             Observation::Unvisited { pid, entry } => self.unvisited(pid, entry),
+            Observation::Armed { watch, since } => self.armed(watch, since),
             Observation::Trapped(trap) => self.trapped(trap),
             Observation::Collided { watch, pid, accesses, bytes } => self.collided(now, watch, pid, accesses, bytes),
             Observation::Judged(judgement) => self.judged(now, judgement),

@@ -138,6 +138,14 @@ impl Search {
         Some(Command::Arm(watch))
     }
 
+    pub(super) fn armed(&mut self, watch: WatchId, since: Duration) {
+        self.running.iter_mut().filter(|running| running.watch.id == watch).for_each(|running| running.began = since);
+        self.next_start = since + STAGGER;
+        if self.running.len() == 1 {
+            self.armed_paid_until = since;
+        }
+    }
+
     pub(super) fn pay_for_armed_time(&mut self, now: Duration) {
         let since = std::mem::replace(&mut self.armed_paid_until, now);
         self.budget.charge(Cost::Armed, self.armed_price * now.saturating_sub(since).as_secs_f64());

@@ -289,7 +289,9 @@ impl Session {
     fn obey(&mut self, command: Command) -> Result<()> {
         match command {
             Command::Arm(watch) => {
-                self.kernel.arm(&watch, &|pid, module| Some(self.targets.get(pid)?.space.module(module)?.bias))?;
+                let bias = |pid, module| Some(self.targets.get(pid)?.space.module(module)?.bias);
+                let since = self.kernel.arm(&watch, &bias)? - self.origin;
+                self.observe(Observation::Armed { watch: watch.id, since });
                 self.first_watch.get_or_insert_with(|| scheduling::now() - self.settings.began);
             }
             Command::Disarm(watch) => self.disarm(watch),
