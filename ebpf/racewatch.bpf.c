@@ -15,4 +15,3 @@ enum stored_kind stored_kind_type;
 enum record_kind record_kind_type;
 enum hit_flag hit_flag_type;
 enum hold_state hold_state_type;
-enum hold_on hold_on_type;

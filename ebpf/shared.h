@@ -26,9 +26,6 @@ enum probe_kind {
 
 enum stored_kind { STORED_UNKNOWN, STORED_REGISTER, STORED_CONSTANT };
 
-// What the bytes must be for a thread to be held. If they cannot be read, either will do.
-enum hold_on { HOLD_ON_ZERO = 1, HOLD_ON_OTHER = 2 };
-
 struct probe_key {
     __u64 address; // as set in the debug register
     __u64 pid;
@@ -40,6 +37,7 @@ struct probe {
     __u64 displacement;
     __u64 stored;  // a register's number or a constant, as stored_kind says
     __u64 hold_ip; // data: the one instruction pointer at which to hold; the access before it writes
+    __u64 holds;   // site: the classes of values at which to hold. If the bytes cannot be read, any will do.
     __u32 slot;    // index of the watch's state
     __u32 index;   // position among the watch's probes
     __u32 size;
@@ -50,8 +48,8 @@ struct probe {
     __u8 length; // a register that holds the size, of which `size` is then the limit
     __u8 stored_kind;
     __u8 writes;
-    __u8 holds; // a set of hold_on
-    __u32 polls; // echo: the herald's instruction leaves the bytes alone, so any change is another thread's
+    __u8 polls; // echo: the herald's instruction leaves the bytes alone, so any change is another thread's
+    __u32 reserved;
 };
 
 enum hold_state { HOLD_FREE, HOLD_CLAIMED, HOLD_OPEN, HOLD_MET, HOLD_STATES };
@@ -123,7 +121,7 @@ struct record {
     __u32 flags;
     __u32 pid;
     __u32 tid;
-    __u32 reserved;
+    __u32 value_class; // 0 for zero, and one of 63 others for the rest
 };
 
 // A record with the thread's state. STACK_CHUNKS chunks of stack follow it, of which `stack_size` bytes are filled.

@@ -256,8 +256,10 @@ int on_trap(struct perf_context *context) {
         writes |= holds;
     } else if (probe->kind == PROBE_SITE || probe->kind == PROBE_HERALD) {
         foresee(probe, &registers, &hit);
-        if (hit.flags & HIT_VALUE)
-            holds = probe->holds & (hit.value ? HOLD_ON_OTHER : HOLD_ON_ZERO);
+    }
+    if (hit.flags & HIT_VALUE) {
+        hit.value_class = hit.value ? 1 + hit.value % 63 : 0;
+        holds = probe->holds >> hit.value_class & 1;
     }
 
     bool preempts = reflex_preempts(), parks = preempts && watch->parks;

@@ -17,6 +17,8 @@ const LEAST_PATIENCE: Duration = Duration::from_micros(400);
 const LONGEST_PATIENCE: Duration = Duration::from_micros(1500);
 /// When one site is this many times as frequent as the other, it uses up the traps before the other comes by.
 const LOPSIDED: f64 = 15.0;
+/// From this ratio on, a watch by site holds only the rarer.
+const UNEVEN: f64 = 3.0;
 /// How many threads one watch catches before a nesting, at most. The locks may be other ones each time.
 const NESTINGS: u32 = 12;
 /// How many addresses a census takes, and how many threads are caught to be followed.
@@ -111,14 +113,14 @@ fn pair(candidate: &Candidate, [a, b]: [&SiteInfo; 2], sites: &Sites) -> Option<
         return [a, b].into_iter().find_map(from_rare_side).filter(|_| tries % 2 == 1).or_else(by_address);
     }
     let (rarer, commoner) = if a.rate() <= b.rate() { (a, b) } else { (b, a) };
-    let is_lopsided = rarer.rate().zip(commoner.rate()).is_some_and(|(low, high)| LOPSIDED * low < high);
-    let is_awaitable = !b.access.writes() && a.rate().is_some_and(|rate| rate >= AWAITABLE) && a.rate() < b.rate();
+    let is_lopsided = rarer.is_rarer(commoner, LOPSIDED);
+    let is_awaitable = !b.access.writes() && a.rate().is_some_and(|rate| rate >= AWAITABLE) && a.is_rarer(b, UNEVEN);
     let is_alone = a.access.id() == b.access.id();
     let other = match candidate.traffic {
         // Follow-ups need a thread to stand before its access, which only a watch by site gives.
         _ if candidate.follow_ups > 0 && (!is_lopsided || tries % 2 == 0) => None,
         // Where readers never come by after the write, as with a teardown, it is the write that has to catch up.
-        _ if is_lopsided && is_awaitable && candidate.awaits_writer() => preempted(b, Stop::After),
+        _ if is_awaitable && candidate.awaits_writer() => preempted(b, Stop::After),
         _ if is_lopsided && tries % 8 != 7 => from_rare_side(rarer),
         Traffic::Unknown => None,
         // Among many objects no one is touched often, but a few hundred addresses soon have one in common.
@@ -151,15 +153,17 @@ fn pair(candidate: &Candidate, [a, b]: [&SiteInfo; 2], sites: &Sites) -> Option<
 
 /// Only the thread that is about to enter the region is held.
 fn region(candidate: &Candidate, [entry, remote]: [&SiteInfo; 2]) -> Draft {
-    let is_lopsided = entry.rate().zip(remote.rate()).is_some_and(|(low, high)| LOPSIDED * low < high);
-    // A check may seldom lead to its act, as when a cache seldom misses. Passing over the usual value costs only a trap.
+    let is_lopsided = entry.is_rarer(remote, LOPSIDED);
+    // A check may seldom lead to its act, as when a cache seldom misses, and may fail only at one value, as when the last
+    // item is taken. Passing over the other values costs only a trap each.
     let hold = match (entry.access.entry(), candidate.tries % 3) {
-        (Some(Link::Check), 1) => Hold::IfZero,
-        (Some(Link::Check), 2) => Hold::UnlessZero,
-        _ => Hold::Always,
+        (Some(Link::Check), 1) if candidate.untried != candidate.untried.except(Hold::IF_ZERO) => Hold::IF_ZERO,
+        (Some(Link::Check), 1 | 2) => candidate.untried.except(Hold::IF_ZERO),
+        (Some(Link::Check), _) => candidate.untried,
+        _ => Hold::ALWAYS,
     };
     let mut aims =
-        [(entry, hold), (remote, Hold::Never)].map(|(site, hold)| Aim::Site { approach: site.approach(), hold });
+        [(entry, hold), (remote, Hold::NEVER)].map(|(site, hold)| Aim::Site { approach: site.approach(), hold });
     // One breakpoint cannot serve both, as when the other thread runs the same region.
     if let Some(bytes) = candidate.bytes.filter(|_| aims[0].shares_address_with(&aims[1])) {
         aims[1] = data(bytes, remote.access.writes());
@@ -182,12 +186,11 @@ fn by_site(candidate: &Candidate, [a, b]: [&SiteInfo; 2], sites: &Sites) -> Draf
     // Then comes an update, before which a hold proves the most, and then the rarer site.
     let merit = |site: &SiteInfo, other: &SiteInfo| {
         let (gap, other_gap) = (sites.gap_before_approach(site), sites.gap_before_approach(other));
-        let is_rarer = site.rate().zip(other.rate()).is_some_and(|(ours, theirs)| 3.0 * ours < theirs);
-        (2 * gap >= other_gap && gap > 0, site.is_update() && other.access.writes(), is_rarer)
+        (2 * gap >= other_gap && gap > 0, site.is_update() && other.access.writes(), site.is_rarer(other, UNEVEN))
     };
     let mut aims: SmallVec<[Aim; 4]> = SmallVec::new();
     let mut add = |approach: Approach, holds| {
-        let aim = Aim::Site { approach, hold: if holds { Hold::Always } else { Hold::Never } };
+        let aim = Aim::Site { approach, hold: if holds { Hold::ALWAYS } else { Hold::NEVER } };
         aims.extend(Some(aim).filter(|aim| !aims.iter().any(|known| known.shares_address_with(aim))));
     };
     for (site, other) in [(a, b), (b, a)] {
@@ -202,7 +205,7 @@ fn by_site(candidate: &Candidate, [a, b]: [&SiteInfo; 2], sites: &Sites) -> Draf
     // An update takes turns, since only a hold before it can show that it is lost.
     let gives_way = candidate.follow_ups == 0 && a.ends_region() && (!a.is_update() || candidate.tries % 3 == 2);
     let echo = Aim::Echo { access: a.access, stop: Stop::After, patience: SITE_PATIENCE };
-    let held_write = Aim::Site { approach: a.approach(), hold: Hold::Always };
+    let held_write = Aim::Site { approach: a.approach(), hold: Hold::ALWAYS };
     if gives_way
         && candidate.is_bare()
         && aims.len() < SLOTS

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use racewatch_model::report::{Action, Verdict};
-use racewatch_model::{AccessId, Bytes, Form, Link, Location, Pid, Site, Thread};
+use racewatch_model::{AccessId, Bytes, Form, Hold, Link, Location, Pid, Site, Thread};
 
 use crate::sites::{SiteInfo, Sites};
 
@@ -71,6 +71,8 @@ pub(crate) struct Candidate {
     /// The hits of the latest watch by site were several, and on different objects.
     pub is_spread: bool,
     pub tries: u32,
+    /// The values at which no held thread has been overtaken yet. It starts anew when none of them turns up.
+    pub untried: Hold,
     /// The number of the latest try at which a survey of its bytes saw any access.
     pub surveyed: Option<u32>,
     /// How many of its watches by address nothing hit.
@@ -103,6 +105,7 @@ impl Candidate {
             traffic: Traffic::Unknown,
             is_spread: false,
             tries: 0,
+            untried: Hold::ALWAYS,
             surveyed: None,
             silences: 0,
             hot: false,
@@ -138,7 +141,7 @@ impl Candidate {
 
     /// Whether the reader is to be held for once, as holds of the writer have come up empty.
     pub fn awaits_writer(&self) -> bool {
-        self.is_bare() && self.collisions == 0 && self.tries >= 5 && self.tries % 3 == 2
+        self.is_bare() && self.collisions == 0 && self.tries >= 4 && self.tries.is_multiple_of(2)
     }
 
     /// Whether an ordering between its threads is to be looked for.

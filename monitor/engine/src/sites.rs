@@ -60,6 +60,10 @@ impl SiteInfo {
         (self.watched > 0.0).then(|| self.hits.max(0.3) / self.watched)
     }
 
+    pub fn is_rarer(&self, other: &Self, times: f64) -> bool {
+        self.rate().zip(other.rate()).is_some_and(|(ours, theirs)| times * ours < theirs)
+    }
+
     /// How likely it is that a watch finds the site running.
     pub fn presence(&self) -> f32 {
         let patience = if self.hits > 0.0 { 8.0 } else { 1.0 };

@@ -120,11 +120,17 @@ pub struct Prices {
     pub inherit: Duration,
 }
 
-/// Whether a thread is held at a site, by the value that it is about to find there.
+/// The values at which a thread is held, if it is about to find one at a site. They are a set of 64 classes, of which
+/// zero has the first to itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Hold {
-    Never,
-    Always,
-    IfZero,
-    UnlessZero,
+pub struct Hold(pub u64);
+
+impl Hold {
+    pub const NEVER: Self = Self(0);
+    pub const ALWAYS: Self = Self(u64::MAX);
+    pub const IF_ZERO: Self = Self(1);
+
+    pub fn except(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
 }

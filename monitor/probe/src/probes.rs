@@ -2,7 +2,7 @@
 
 use racewatch_model::{Addr, Aim, Approach, FileAddr, Hold, Length, ModuleId, Reg, Site, Stored};
 
-use crate::bpf::types::{self, hold_on, probe_kind as Kind, stored_kind};
+use crate::bpf::types::{self, probe_kind as Kind, stored_kind};
 use crate::perf::Trigger;
 
 const NO_REGISTER: u8 = 16;
@@ -21,12 +21,7 @@ pub(crate) fn setting(aim: &Aim, bias: &dyn Fn(ModuleId) -> Option<u64>) -> Opti
     let entry = |kind: Kind, writes: bool, hold: Hold| types::probe {
         kind: kind.0 as u8,
         writes: writes.into(),
-        holds: match hold {
-            Hold::Never => 0,
-            Hold::IfZero => hold_on::HOLD_ON_ZERO.0,
-            Hold::UnlessZero => hold_on::HOLD_ON_OTHER.0,
-            Hold::Always => hold_on::HOLD_ON_ZERO.0 | hold_on::HOLD_ON_OTHER.0,
-        } as u8,
+        holds: hold.0,
         ..Default::default()
     };
     let execute = |address, entry| Setting { address, trigger: Trigger::Execute, entry };
@@ -37,20 +32,20 @@ pub(crate) fn setting(aim: &Aim, bias: &dyn Fn(ModuleId) -> Option<u64>) -> Opti
     let data = |address, writes_only, hold_ip: Addr| Setting {
         address,
         trigger: if writes_only { Trigger::Write } else { Trigger::ReadWrite },
-        entry: types::probe { hold_ip: hold_ip.0, ..entry(Kind::PROBE_DATA, writes_only, Hold::Never) },
+        entry: types::probe { hold_ip: hold_ip.0, ..entry(Kind::PROBE_DATA, writes_only, Hold::NEVER) },
     };
     match *aim {
         Aim::Site { approach, hold } => before(&approach, Kind::PROBE_SITE, hold),
-        Aim::Herald(approach) => before(&approach, Kind::PROBE_HERALD, Hold::Never),
+        Aim::Herald(approach) => before(&approach, Kind::PROBE_HERALD, Hold::NEVER),
         Aim::Echo { access, .. } => {
             let polls = access.entry().is_some().into();
             Some(execute(
                 locate(access.site, access.next?)?,
-                types::probe { polls, ..entry(Kind::PROBE_ECHO, access.writes(), Hold::Never) },
+                types::probe { polls, ..entry(Kind::PROBE_ECHO, access.writes(), Hold::NEVER) },
             ))
         }
         Aim::Scout(site) | Aim::Nesting(site) => {
-            Some(execute(locate(site, site.address)?, entry(Kind::PROBE_SCOUT, false, Hold::Never)))
+            Some(execute(locate(site, site.address)?, entry(Kind::PROBE_SCOUT, false, Hold::NEVER)))
         }
         Aim::Late { writes_only } => Some(data(Addr(0), writes_only, Addr(0))),
         Aim::Data { address, writes_only, hold_after } => {

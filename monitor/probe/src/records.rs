@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use racewatch_model::{Addr, Pid, Registers, Snapshot, Thread, Tid, WatchId};
+use racewatch_model::{Addr, Hold, Pid, Registers, Snapshot, Thread, Tid, WatchId};
 
 use crate::bpf::types::{self, hit_flag, record_kind};
 
@@ -36,6 +36,8 @@ pub struct Hit {
     pub size: u64,
     /// Up to eight of the bytes, as they were before the access.
     pub value: Option<u64>,
+    /// What would hold a thread at values like this one.
+    pub like_value: Hold,
     /// Whether the store was about to change them.
     pub changes: Option<bool>,
     pub held: bool,
@@ -86,6 +88,7 @@ pub(crate) fn decode(bytes: &[u8]) -> Option<Record> {
             address: Addr(raw.address),
             size: raw.size,
             value: has(hit_flag::HIT_VALUE).then_some(raw.value),
+            like_value: Hold(1 << (raw.value_class % 64)),
             changes: (has(hit_flag::HIT_CHANGES) || has(hit_flag::HIT_REPEATS)).then(|| has(hit_flag::HIT_CHANGES)),
             held: has(hit_flag::HIT_HELD),
             overtaken: has(hit_flag::HIT_OVERTAKEN).then_some(raw.changed),

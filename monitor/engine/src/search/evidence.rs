@@ -118,7 +118,11 @@ impl Search {
         self.sighted(trap.thread, &trap.sighting, false);
         if let Some(running) = self.running.iter_mut().find(|running| running.watch.id == trap.watch) {
             running.traps.push(trap);
-            self.queue.get_mut(running.ticket).bare += 2 * u64::from(trap.overtaken);
+            if let Some(values) = trap.overtaken {
+                let candidate = self.queue.get_mut(running.ticket);
+                candidate.bare += 2;
+                candidate.untried = candidate.untried.except(values);
+            }
         }
     }
 

@@ -15,8 +15,8 @@ use std::time::Duration;
 
 use racewatch_model::report::Coverage;
 use racewatch_model::{
-    AccessId, Aim, Bytes, Location, NestedLocks, Pid, Prices, Sighting, Site, Thread, ThreadCounters, Usage, Watch,
-    WatchId,
+    AccessId, Aim, Bytes, Hold, Location, NestedLocks, Pid, Prices, Sighting, Site, Thread, ThreadCounters, Usage,
+    Watch, WatchId,
 };
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -104,8 +104,8 @@ pub struct Trap {
     pub thread: Thread,
     pub time: Duration,
     pub sighting: Sighting,
-    /// Another thread changed the bytes while this one was held before its access.
-    pub overtaken: bool,
+    /// Another thread changed the bytes while this one was held before its access, at one of these values.
+    pub overtaken: Option<Hold>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use racewatch_model::{AccessId, Aim, Location, SLOTS, Usage, Watch, WatchId};
+use racewatch_model::{AccessId, Aim, Hold, Location, SLOTS, Usage, Watch, WatchId};
 use rustc_hash::FxHashSet;
 
 use super::{Search, Trap};
@@ -131,6 +131,9 @@ impl Search {
             *self.explained_words.entry(neighbourhood(word)).or_default() += 1;
         }
         self.totals.tested += u64::from(candidate.tries == 0);
+        if usage.holds == 0 && candidate.tries.is_multiple_of(3) {
+            candidate.untried = Hold::ALWAYS;
+        }
         candidate.tries += 1;
         candidate.hot = usage.traps >= running.watch.traps.into() && lasted < HOT;
         candidate.follow_ups = candidate.follow_ups.saturating_sub(1);
@@ -146,7 +149,10 @@ impl Search {
         if let (Way::BySite, Subject::Pair(a, b)) = (running.way, candidate.subject) {
             candidate.is_spread = running.is_spread();
             candidate.traffic = match () {
-                _ if a == b && running.collided.is_none() && running.traps.iter().any(|trap| trap.overtaken) => {
+                _ if a == b
+                    && running.collided.is_none()
+                    && running.traps.iter().any(|trap| trap.overtaken.is_some()) =>
+                {
                     Traffic::Overtaken
                 }
                 _ if near_misses > 0 && !candidate.is_spread => Traffic::Shared,
@@ -180,7 +186,7 @@ impl Search {
             }
             _ if !was_hit => 0.0,
             // A check fails only for some values, so a meeting that broke nothing says little.
-            _ if candidate.is_region() && running.traps.iter().any(|trap| trap.overtaken) => 0.04,
+            _ if candidate.is_region() && running.traps.iter().any(|trap| trap.overtaken.is_some()) => 0.04,
             _ if candidate.is_region() => 0.03 * (1.0 + usage.holds as f32 * parallel as f32),
             Way::FromRareSide if candidate.bytes.is_some_and(|bytes| bytes.global) => 0.2 * usage.holds as f32,
             // Two threads may happen to share a CPU for a moment, so the first few watches prove little.

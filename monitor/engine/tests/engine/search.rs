@@ -111,7 +111,7 @@ impl World {
                         thread: thread(n % 2),
                         time: since + PRICES.trap * n,
                         sighting,
-                        overtaken: false,
+                        overtaken: None,
                     };
                     self.search.observe(self.now, Observation::Trapped(trap));
                 }
@@ -135,7 +135,7 @@ impl World {
     }
 
     fn holds_at(&self, site: u64) -> u32 {
-        let is_at = |probe: &Probe| matches!(probe.aim, Aim::Site { approach, hold: Hold::Always } if approach.at.address.0 == site);
+        let is_at = |probe: &Probe| matches!(probe.aim, Aim::Site { approach, hold: Hold::ALWAYS } if approach.at.address.0 == site);
         self.history.iter().filter(|watch| watch.probes.iter().any(is_at)).map(|watch| watch.holds).sum()
     }
 }
@@ -300,7 +300,7 @@ fn a_check_is_also_held_at_its_rarer_value_alone_and_an_update_at_any() {
         world.foresee(&[0, 1], &[entry, locked(update(0x20, 0x40))]);
         world.run(Duration::from_secs(5));
         let aims: Vec<_> = world.history.iter().flat_map(|watch| &watch.probes).map(|probe| probe.aim).collect();
-        [Hold::Always, Hold::IfZero, Hold::UnlessZero].map(|wanted| {
+        [Hold::ALWAYS, Hold::IF_ZERO, Hold::ALWAYS.except(Hold::IF_ZERO)].map(|wanted| {
             aims.iter().any(
                 |aim| matches!(aim, Aim::Site { approach, hold } if approach.at.address.0 == 0x10 && *hold == wanted),
             )

@@ -49,6 +49,8 @@ pub struct Intrusion<'a> {
     pub snapshot: &'a Snapshot,
     /// None if it read the bytes.
     pub wrote: Option<u64>,
+    /// Nothing had changed the bytes before it came, so that value is its own doing.
+    pub is_first: bool,
     /// The other was held at the entry of a region, and not at an access.
     pub at_entry: bool,
 }
@@ -201,6 +203,7 @@ impl Lookahead {
         let is_split = trace.sections.apart(first.time(), last.time()).is_some();
         match (region.link, intrusion.wrote) {
             (Link::Update | Link::Reread, Some(_)) | (Link::Passing, None) => true,
+            (Link::ReadBack | Link::Check, _) if !intrusion.is_first => false,
             (Link::ReadBack, Some(value)) => {
                 first.stored.is_none_or(|own| own.bits & mask(known.size as usize) != value)
             }

@@ -29,8 +29,14 @@ fn breach_by(writer: &str, program: &Program, function: &str, before: u64, after
     let (ours, theirs) = (program.entering(function, &[7, 8]), program.entering(writer, &[after]));
     let mut accesses = lookahead.explore(program.view(), &theirs, Place::Chosen).sightings.into_iter();
     let store = accesses.find(|it| it.access.writes() && it.bytes.is_some_and(|bytes| bytes.address == address));
-    let intrusion =
-        Intrusion { site: store.unwrap().access.site, address, snapshot: &theirs, wrote: Some(after), at_entry: true };
+    let intrusion = Intrusion {
+        site: store.unwrap().access.site,
+        address,
+        snapshot: &theirs,
+        wrote: Some(after),
+        is_first: true,
+        at_entry: true,
+    };
     let known = Known { address, size: 8, value: before };
     lookahead.breach(program.view(), &ours, known, intrusion).map(|breach| breach.shape)
 }
@@ -135,7 +141,8 @@ fn an_update_behind_a_comparison_is_sure_once_a_second_thread_has_got_past_it() 
         let mut is_sure = |tid, site| {
             let mut snapshot = program.entering("update_by_key", &[7]);
             snapshot.thread.tid = Tid(tid);
-            let intrusion = Intrusion { site, address, snapshot: &snapshot, wrote: Some(4), at_entry: true };
+            let intrusion =
+                Intrusion { site, address, snapshot: &snapshot, wrote: Some(4), is_first: true, at_entry: true };
             let breach = lookahead.breach(program.view(), &snapshot, Known { address, size: 8, value: 3 }, intrusion);
             breach.map(|breach| (breach.shape.is_sure, breach.last.access.site)).unwrap()
         };
@@ -154,7 +161,8 @@ fn an_update_of_another_key_counts_once_two_threads_have_stored_to_that() {
         let mut breach = |address, site, tid| {
             let mut theirs = ours.clone();
             theirs.thread.tid = Tid(tid);
-            let intrusion = Intrusion { site, address, snapshot: &theirs, wrote: Some(4), at_entry: true };
+            let intrusion =
+                Intrusion { site, address, snapshot: &theirs, wrote: Some(4), is_first: true, at_entry: true };
             lookahead.breach(program.view(), &ours, Known { address, size: 8, value: 3 }, intrusion)
         };
         let own_store = breach(program.address_of("x"), store, 2).unwrap().last.access.site;

@@ -16,6 +16,9 @@ impl Session {
             address: other.bytes.address,
             snapshot: other.hit.snapshot.as_ref()?,
             wrote: if other.access.writes() { Some(held.hit.overtaken?) } else { None },
+            is_first: other.hit.value.zip(held.hit.value).is_none_or(|(theirs, ours)| {
+                theirs == ours || (other.hit.address, other.hit.size) != (held.hit.address, held.hit.size)
+            }),
             at_entry: held.access.entry().is_some(),
         };
         let view = self.targets.get(held.hit.thread.pid)?.view();

@@ -94,7 +94,7 @@ impl Session {
                 thread: hit.thread,
                 time,
                 sighting,
-                overtaken,
+                overtaken: overtaken.then_some(hit.like_value),
             }));
         }
 
