@@ -47,7 +47,14 @@ fn the_other_patterns_are_suspected_where_every_access_is_locked() {
 #[test]
 #[ignore = "needs root"]
 fn retries_rechecks_and_claims_never_page() {
-    for name in ["clean_dirty_flag.c", "clean_claimed_update.c", "clean_outer_exclusion.cpp", "clean_read_once.c"] {
+    let names = [
+        "clean_dirty_flag.c",
+        "clean_claimed_update.c",
+        "clean_outer_exclusion.cpp",
+        "clean_read_once.c",
+        "clean_optimistic_price.c",
+    ];
+    for name in names {
         let program = Program::build(name);
         let report = program.start().attach(&["--budget", "20%", "--duration", "1s"]);
         assert!(report.findings.iter().all(|finding| finding.verdict != Verdict::Confirmed), "{report:#?}");

@@ -34,6 +34,8 @@ pub struct Breach {
 #[derive(Clone, Debug)]
 pub struct Visit {
     pub access: Access,
+    /// In instructions from where the thread stands.
+    pub time: u32,
     /// Innermost first.
     pub stack: Vec<Site>,
     /// The locks that the thread will have taken by then.
@@ -136,6 +138,7 @@ impl Lookahead {
         };
         let visit = |step: &Step| Visit {
             access: *step.access(),
+            time: step.time(),
             stack: trace.route.stack(step.point, &callers),
             locks: trace.sections.at(step.time()).filter(|it| it.acquired.is_some()).map(Section::as_lock).collect(),
         };

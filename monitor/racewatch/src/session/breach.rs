@@ -4,7 +4,7 @@ use racewatch_lookahead::Intrusion;
 use racewatch_model::Lock;
 
 use super::Session;
-use super::collision::{Arrival, Caught, Meeting};
+use super::collision::{Arrival, Caught, Collision, Meeting};
 use super::locks::{NamedLock, kind_of};
 
 impl Session {
@@ -23,6 +23,8 @@ impl Session {
         };
         let view = self.targets.get(held.hit.thread.pid)?.view();
         let breach = self.lookahead.breach(view, held.hit.snapshot.as_ref()?, held.known?, intrusion)?;
+        let only_reads = !breach.shape.is_split && !breach.first.access.writes() && !breach.last.access.writes();
+        let last_read = only_reads.then_some(breach.last.time);
         let [first, last] = [breach.first, breach.last].map(|visit| {
             let name =
                 |lock: &Lock| NamedLock::new(&self.catalogue, view.space, lock.address, kind_of(lock.shared), None);
@@ -32,7 +34,7 @@ impl Session {
             })
         });
         let collision = self.collision(meeting, [first?, self.catch(other)?], Some((breach.shape, last?)))?;
-        self.enter(collision, meeting, [held, other]);
+        self.enter(Collision { last_read, ..collision }, meeting, [held, other]);
         Some(())
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use racewatch_engine::Observation;
 use racewatch_engine::triage::{Code, Disorder, Validation};
 use racewatch_lookahead::{Known, stack};
-use racewatch_model::report::Storage;
+use racewatch_model::report::{Action, Storage};
 use racewatch_model::{Access, AccessId, Bytes, Form, Length, Pid, Shape, Site, Thread, WatchId};
 use racewatch_probe::Hit;
 use rustc_hash::FxBuildHasher;
@@ -57,6 +57,8 @@ pub struct Collision {
     pub sides: [Caught; 2],
     /// The region that the held side opens, and its last access.
     pub region: Option<(Shape, Caught)>,
+    /// Where that region only reads, and takes no lock: how many instructions away its last access is.
+    pub last_read: Option<u32>,
     pub disorder: Option<Disorder>,
     /// The store that raised a flag too early, and its size.
     pub flag: Option<(Place, u64)>,
@@ -122,6 +124,7 @@ impl Session {
             time,
             sides,
             region,
+            last_read: None,
             disorder: None,
             flag: None,
             storage: space.storage(bytes.address),
@@ -156,11 +159,15 @@ impl Session {
     /// Adds what can be learned by running both threads on from where they stand.
     fn look_around(&mut self, collision: &mut Collision, arrivals: [&Arrival; 2]) {
         for (side, [ours, theirs]) in collision.sides.iter_mut().zip([arrivals, [arrivals[1], arrivals[0]]]) {
-            side.validation = self.validation(ours, theirs);
+            let last_read = collision.last_read.filter(|_| ours.hit.held);
+            if let Some(since) = last_read.or((ours.access.action == Action::Read).then_some(0)) {
+                side.validation = self.validation(ours, theirs, since);
+            }
             let held = ours.hit.snapshot.as_ref().map(|snapshot| self.locks_held(snapshot)).unwrap_or_default();
             // The locks that are held on the way into a region are those that span it.
             if let Some((_, last)) = collision.region.as_mut().filter(|(_, last)| last.thread == side.thread) {
                 last.holding.extend(held.iter().cloned());
+                last.validation = side.validation;
             }
             side.holding.extend(held);
         }

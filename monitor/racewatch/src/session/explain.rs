@@ -43,7 +43,8 @@ pub fn variables<'a>(
 }
 
 pub fn explain(collision: Collision) -> Witnessed {
-    let Collision { key, time, aims, sides: [held, other], region, disorder, flag, storage, size, global } = collision;
+    let Collision { key, time, aims, sides: [held, other], region, disorder, flag, storage, size, global, .. } =
+        collision;
     let (shape, last) = region.unzip();
     let global = global.and_then(|Place { entry, at }| entry.symbols.global(at, size));
     let own = [&held, &other].into_iter().filter(|side| !side.stack[0].entry.module.is_runtime);

@@ -3,7 +3,6 @@
 use racewatch_engine::triage::Validation;
 use racewatch_lookahead::{Load, Sequel, Store};
 use racewatch_model::Stored;
-use racewatch_model::report::Action;
 
 use super::Session;
 use super::collision::Arrival;
@@ -18,11 +17,9 @@ impl Session {
         Some(self.lookahead.sequel(target.view(), arrival.hit.snapshot.as_ref()?, arrival.known))
     }
 
+    /// What the reader does once it has made its last read, `since` instructions from where it stands.
     /// Also tells the ledger of words that turn out to be used for synchronisation.
-    pub(super) fn validation(&mut self, reader: &Arrival, writer: &Arrival) -> Validation {
-        if reader.access.action != Action::Read {
-            return Validation::None;
-        }
+    pub(super) fn validation(&mut self, reader: &Arrival, writer: &Arrival, since: u32) -> Validation {
         let (Some(reading), Some(writing)) = (self.sequel(reader), self.sequel(writer)) else {
             return Validation::Possible;
         };
@@ -39,19 +36,24 @@ impl Session {
             |&Load { address, .. }: &Load| writing.stores.iter().filter(move |store| store.address == address);
         let counts_up = |store: &Store| store.is_update || self.search.is_update(store.access.id());
         let is_mark = |store: &Store| counts_up(store) || matches!(store.access.stored, Some(Stored::Constant(_)));
-        let mut checks = reading.loads.iter().filter(is_elsewhere).filter(|load| stores_to(load).next().is_some());
-        let sequence =
-            checks.clone().find(|load| load.is_compared && load.time <= PROMPT && stores_to(load).any(counts_up));
+        let mut checks = reading
+            .loads
+            .iter()
+            .filter(is_elsewhere)
+            .filter(|load| load.time >= since && stores_to(load).next().is_some());
+        let sequence = checks
+            .clone()
+            .find(|load| load.is_compared && load.time <= since + PROMPT && stores_to(load).any(counts_up));
         if let Some((load, target)) = sequence.zip(self.targets.get(reader.hit.thread.pid)) {
             self.ledger.synchronises(target.space.location(load.address));
         }
         match () {
             _ if reading.feeds_swap || sequence.is_some() => Validation::Prompt,
             // A word that is merely copied along with the first is more data, and no sign of a change.
-            _ if checks.any(|load| load.is_compared || load.time <= PROMPT && stores_to(load).any(is_mark)) => {
+            _ if checks.any(|load| load.is_compared || load.time <= since + PROMPT && stores_to(load).any(is_mark)) => {
                 Validation::Possible
             }
-            _ if reading.swaps_at.is_some_and(|time| time <= SOON) => Validation::Possible,
+            _ if reading.swaps_at.is_some_and(|time| time <= since + SOON) => Validation::Possible,
             _ => Validation::None,
         }
     }
