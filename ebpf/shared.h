@@ -137,7 +137,9 @@ struct snapshot {
 struct reflex {
     __u64 watch_id;
     __u64 address;
-    __u64 tid;
+    __u32 pid;
+    __u32 tid;
+    __u64 newborn; // a thread that `tid` has only just started, or 0
 };
 
 struct thread {

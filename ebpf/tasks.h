@@ -7,12 +7,18 @@
 
 #define TASK_INTERRUPTIBLE 1
 
-// How many threads each thread has started.
+struct spawner {
+    __u64 count;
+    __u64 latest_ns;
+    __u64 latest_tid;
+};
+
+// The threads that each thread has started.
 struct {
     __uint(type, BPF_MAP_TYPE_LRU_HASH);
     __uint(max_entries, 1024);
     __type(key, __u32);
-    __type(value, __u64);
+    __type(value, struct spawner);
 } spawners SEC(".maps");
 
 __u64 births;
@@ -30,11 +36,12 @@ int on_fork(__u64 *arguments) {
         return 0;
     }
     __u32 tid = id_of(parent);
-    __u64 one = 1, *spawned = bpf_map_lookup_elem(&spawners, &tid);
-    if (spawned)
-        ++*spawned;
+    struct spawner *known = bpf_map_lookup_elem(&spawners, &tid);
+    struct spawner now = {known ? known->count + 1 : 1, bpf_ktime_get_ns(), id_of(child)};
+    if (known)
+        *known = now;
     else
-        bpf_map_update_elem(&spawners, &tid, &one, BPF_ANY);
+        bpf_map_update_elem(&spawners, &tid, &now, BPF_ANY);
     return 0;
 }
 
@@ -79,8 +86,8 @@ int list_threads(struct bpf_iter__task *context) {
     }
     thread.is_youngest = task->thread_node.next == &task->signal->thread_head;
     __builtin_memcpy(thread.name, task->comm, sizeof thread.name);
-    __u64 *spawned = bpf_map_lookup_elem(&spawners, &thread.tid);
-    thread.spawned = spawned ? *spawned : 0;
+    struct spawner *spawner = bpf_map_lookup_elem(&spawners, &thread.tid);
+    thread.spawned = spawner ? spawner->count : 0;
     read_registers(task, &thread.registers);
     bpf_seq_write(context->meta->seq, &thread, sizeof thread);
     return 0;

@@ -8,11 +8,12 @@
 #ifndef WITNESS_H
 #define WITNESS_H
 
-#include "common.h"
+#include "tasks.h"
 
 // After a meeting or a change the holder stays this long, so that the two threads do not resume in step.
 #define PARTING_NS 25000
 #define LONGEST_HERALDED_NS 3000000
+#define NEWBORN_NS 20000000
 #define PAGE_OFFSET_MASK 4095
 
 struct {
@@ -64,7 +65,10 @@ static __always_inline void foresee(const struct probe *probe, const struct regi
 }
 
 static __always_inline void call_reflex(void *context, struct record *hit, __u64 address) {
-    struct reflex call = {.watch_id = hit->watch_id, .address = address, .tid = hit->tid};
+    struct reflex call = {.watch_id = hit->watch_id, .address = address, .pid = hit->pid, .tid = hit->tid};
+    struct spawner *spawner = bpf_map_lookup_elem(&spawners, &hit->tid);
+    if (spawner && hit->time_ns - spawner->latest_ns < NEWBORN_NS)
+        call.newborn = spawner->latest_tid;
     if (bpf_perf_event_output(context, &reflexes, BPF_F_CURRENT_CPU, &call, sizeof call))
         __sync_fetch_and_add(&lost_records, 1);
 }

@@ -29,8 +29,8 @@ pub enum Call {
     Exchange,
     /// Writes the time, as seconds and a fraction, to where this argument points.
     Clock(Reg),
-    /// Starts a thread.
-    Spawn,
+    /// Starts a thread, and passes it this argument.
+    Spawn(Reg),
     NoReturn,
     /// Offers the CPU to other threads.
     Yield,
@@ -102,7 +102,8 @@ fn c_runtime(name: &str) -> Option<Call> {
         "pthread_cond_signal" | "pthread_cond_broadcast" | "cnd_signal" | "cnd_broadcast" | "sem_post" => Call::Signal,
         "clock_gettime" => Call::Clock(Reg::RSI),
         "gettimeofday" => Call::Clock(Reg::RDI),
-        "pthread_create" | "thrd_create" => Call::Spawn,
+        "pthread_create" => Call::Spawn(Reg::RCX),
+        "thrd_create" => Call::Spawn(Reg::RDX),
         "malloc"
         | "calloc"
         | "realloc"

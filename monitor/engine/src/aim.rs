@@ -119,6 +119,8 @@ fn pair(candidate: &Candidate, [a, b]: [&SiteInfo; 2], sites: &Sites) -> Option<
     let other = match candidate.traffic {
         // Follow-ups need a thread to stand before its access, which only a watch by site gives.
         _ if candidate.follow_ups > 0 && (!is_lopsided || tries % 2 == 0) => None,
+        // Whoever got the object has yet to come by, and may be a thread that is only just starting.
+        _ if a.is_late && is_alone && tries % 4 != 3 => from_rare_side(a),
         // Where readers never come by after the write, as with a teardown, it is the write that has to catch up.
         _ if is_awaitable && candidate.awaits_writer() => preempted(b, Stop::After),
         _ if is_lopsided && tries % 8 != 7 => from_rare_side(rarer),

@@ -21,6 +21,8 @@ pub(crate) struct SiteInfo {
     pub access: Access,
     pub source: Option<Source>,
     pub in_runtime: bool,
+    /// It stores to an object that its thread has just given to another.
+    pub is_late: bool,
     pub gap_before: u32,
     pub gap_after: u32,
     /// How often it was foreseen, and how often with an exclusive lock held.
@@ -94,7 +96,10 @@ impl SiteInfo {
 
     pub fn ends_region(&self) -> bool {
         self.access.next.is_some()
-            && (self.is_update() || self.gap_after >= REGION || self.gap_after / 2 >= self.gap_before.max(1))
+            && (self.is_update()
+                || self.is_late
+                || self.gap_after >= REGION
+                || self.gap_after / 2 >= self.gap_before.max(1))
     }
 }
 
@@ -193,6 +198,7 @@ impl Sites {
                 access: sighting.access,
                 source: None,
                 in_runtime: sighting.in_runtime,
+                is_late: false,
                 gap_before: u32::MAX,
                 gap_after: u32::MAX,
                 foreseen: 0,

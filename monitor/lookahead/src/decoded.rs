@@ -7,7 +7,7 @@ use racewatch_code::calls::{self, Call, Inspection};
 use racewatch_model::{FileAddr, Site};
 use rustc_hash::FxHashMap;
 
-use crate::Module;
+use crate::{Module, access};
 
 const BLOCK_BYTES: usize = 192;
 const WINDOW_BYTES: u64 = 2048;
@@ -29,6 +29,7 @@ pub(crate) enum Callee {
 pub(crate) struct Op {
     pub instruction: Instruction,
     pub uses_memory: bool,
+    pub is_fence: bool,
 }
 
 /// Instructions up to and including the first that can branch.
@@ -93,7 +94,7 @@ impl Decoded {
             }
             let only_computes = matches!(instruction.mnemonic(), Mnemonic::Lea | Mnemonic::Nop);
             let uses_memory = !only_computes && instruction.op_kinds().any(|kind| kind == OpKind::Memory);
-            ops.push(Op { instruction, uses_memory });
+            ops.push(Op { instruction, uses_memory, is_fence: access::is_full_fence(&instruction) });
             if instruction.flow_control() != FlowControl::Next {
                 break;
             }

@@ -62,6 +62,8 @@ pub struct Foresight {
     /// Its shared accesses, and its ways into regions.
     pub sightings: Vec<Sighting>,
     pub nestings: Vec<NestedLocks>,
+    /// Its unlocked stores to objects that it has just given to another thread.
+    pub late_stores: Vec<Sighting>,
 }
 
 pub struct Lookahead {
@@ -89,7 +91,9 @@ impl Lookahead {
         }
         let trace = walk.run(EXPLORED_STEPS);
         let sightings = trace.sightings().chain(regions::entries(&trace)).collect();
-        Foresight { sightings, nestings: locks::nesting_places(view, &trace) }
+        let late_stores =
+            trace.late_stores.iter().map(|&(store, odds)| Sighting { odds, ..Sighting::bare(store, None) });
+        Foresight { sightings, nestings: locks::nesting_places(view, &trace), late_stores: late_stores.collect() }
     }
 
     /// For a thread that stands before a load: the store to the same bytes that is sure to follow,

@@ -60,6 +60,8 @@ pub(crate) struct Trace {
     /// The blocks that the run has freed.
     pub frees: Vec<Addr>,
     pub spawns: Vec<Point>,
+    /// Unlocked stores to objects that the run has given away, each with the odds that it runs.
+    pub late_stores: Vec<(Access, f32)>,
     /// For each full fence, how many steps came before it.
     pub fences: Vec<usize>,
     /// It has made a call by which threads can wait for each other.
@@ -89,6 +91,7 @@ impl Trace {
             first_swap: None,
             frees: Vec::new(),
             spawns: Vec::new(),
+            late_stores: Vec::new(),
             fences: Vec::new(),
             calls_kernel: false,
             has_learned_dead_end: false,

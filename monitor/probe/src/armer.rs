@@ -47,7 +47,7 @@ struct Armed {
     fuse: u32,
     events: Vec<Event>,
     keys: Vec<types::probe_key>,
-    late: Vec<(Thread, Setting)>,
+    late: Option<(Vec<Thread>, Setting)>,
     patience: Duration,
     /// When its last hold is given up, if no trap ends the watch before.
     expires: Option<Duration>,
@@ -87,7 +87,7 @@ impl Armer {
             fuse: if self.handler_decides_fuse { 1 } else { watch.traps },
             events: Vec::new(),
             keys: Vec::new(),
-            late: Vec::new(),
+            late: None,
             patience: Duration::ZERO,
             expires: None,
             slowed: 0,
@@ -96,19 +96,24 @@ impl Armer {
         // Everything is opened first and enabled in one go: a hot site uses up its traps in microseconds.
         let mut opened = Vec::new();
         for (index, probe) in watch.probes.iter().enumerate() {
-            for &thread in &probe.threads {
-                let Some(mut setting) = setting(&probe.aim, &|module| bias(thread.pid, module)) else { continue };
-                setting.entry =
+            let setting = |bias: &dyn Fn(ModuleId) -> Option<u64>| {
+                let setting = setting(&probe.aim, bias)?;
+                let entry =
                     types::probe { watch_id: watch.id.0, slot: slot as u32, index: index as u32, ..setting.entry };
-                if let Aim::Echo { patience, .. } = probe.aim {
-                    armed.patience = patience;
+                Some(Setting { entry, ..setting })
+            };
+            match probe.aim {
+                Aim::Echo { patience, .. } => armed.patience = patience,
+                Aim::Late { .. } => {
+                    armed.late = setting(&|_| None).map(|setting| (probe.threads.clone(), setting));
+                    continue;
                 }
-                if matches!(probe.aim, Aim::Late { .. }) {
-                    armed.late.push((thread, setting));
-                } else {
-                    let inherit = probe.inherited.contains(&thread);
-                    opened.extend(armed.open(bpf, pulse, thread, &setting, inherit)?.map(|event| (event, inherit)));
-                }
+                _ => {}
+            }
+            for &thread in &probe.threads {
+                let Some(setting) = setting(&|module| bias(thread.pid, module)) else { continue };
+                let inherit = probe.inherited.contains(&thread);
+                opened.extend(armed.open(bpf, pulse, thread, &setting, inherit)?.map(|event| (event, inherit)));
             }
         }
         // Opening the host's first event waits for an RCU grace period, which is longer than most windows.
@@ -146,22 +151,25 @@ impl Armer {
         set!(seeds = watch.seeds.into(), holder.tid = 0, parking.task = 0, id = watch.id.0);
     }
 
-    /// Arms the watch's late probes at `address`, in as many threads but the herald as time allows.
+    /// Arms the watch's late probes at the herald's address, in as many threads but the herald as time allows.
     ///
     /// If the caller has `preempted` the herald, it can hold it with interrupts on by staying on its CPU.
     /// The result says for how long it should.
-    pub fn arm_late(&mut self, id: WatchId, herald: Tid, address: Addr, preempted: bool) -> Option<Vigil> {
-        let slot = self.slot_of(id)?;
+    pub fn arm_late(&mut self, call: &types::reflex, preempted: bool) -> Option<Vigil> {
+        let slot = self.slot_of(WatchId(call.watch_id))?;
         let armed = self.slots[slot].as_mut()?;
         let (began, patience) = (now(), if preempted { armed.patience } else { Duration::ZERO });
         let arming = Vigil { slot, until: began + patience.max(LATE_ARMING) };
-        for (thread, setting) in std::mem::take(&mut armed.late) {
-            if thread.tid != herald
-                && arming.goes_on(&self.bpf)
-                && let Ok(Some(event)) =
-                    armed.open(&self.bpf, self.pulse, thread, &Setting { address, ..setting }, false)
-            {
-                armed.enable(event, false);
+        if let Some((mut threads, setting)) = armed.late.take() {
+            let newborn = Thread { pid: Pid(call.pid), tid: Tid(call.newborn as u32) };
+            if call.newborn != 0 && !threads.contains(&newborn) {
+                threads.insert(0, newborn);
+            }
+            let setting = Setting { address: Addr(call.address), ..setting };
+            for thread in threads.into_iter().filter(|thread| thread.tid.0 != call.tid && arming.goes_on(&self.bpf)) {
+                if let Ok(Some(event)) = armed.open(&self.bpf, self.pulse, thread, &setting, false) {
+                    armed.enable(event, false);
+                }
             }
         }
         if shared!(self.bpf, watches[slot].holds).load(SeqCst)

@@ -12,7 +12,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use libbpf_rs::{PerfBuffer, PerfBufferBuilder};
-use racewatch_model::{Addr, Tid, WatchId};
+use racewatch_model::WatchId;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 
@@ -103,7 +103,7 @@ impl Shared {
             return None;
         }
         let began = scheduling::thread_cpu_time();
-        let vigil = armer().arm_late(id, Tid(call.tid as u32), Addr(call.address), sched_getcpu() == cpu)?;
+        let vigil = armer().arm_late(&call, sched_getcpu() == cpu)?;
         while vigil.goes_on(&self.bpf) {
             std::hint::spin_loop();
         }

@@ -66,6 +66,13 @@ impl Search {
         }
     }
 
+    pub(super) fn late_store(&mut self, thread: Thread, store: &Sighting) {
+        let id = store.access.id();
+        self.sites.learn(Some(thread), store, true);
+        self.sites.get_mut(id).into_iter().for_each(|site| site.is_late |= store.odds > 0.2);
+        self.queue.update(Subject::Pair(id, id), thread.pid, &self.sites, |_| {});
+    }
+
     pub(super) fn changed(&mut self, pid: Pid, bytes: Bytes, in_runtime: bool) {
         if self.threads.is_concurrent(pid) && !self.sites.has_live_writer(bytes.location) {
             let explained = self.explained_words.get(&neighbourhood(bytes.location)).copied().unwrap_or(0);

@@ -52,6 +52,11 @@ pub enum Observation<'a> {
         thread: Thread,
         sightings: &'a [Sighting],
     },
+    /// Looking ahead saw a thread store to an object after giving it to another.
+    LateStore {
+        thread: Thread,
+        store: Sighting,
+    },
     /// Looking ahead saw a thread take one lock inside another.
     Nested {
         thread: Thread,
@@ -208,6 +213,7 @@ impl Search {
             Observation::Elapsed { watched, cpu } => self.earn(now, watched, cpu),
             Observation::Host { span, others } => self.host.update(now, span, others),
             Observation::Foreseen { thread, sightings } => self.foreseen(now, thread, sightings),
+            Observation::LateStore { thread, store } => self.late_store(thread, &store),
             Observation::Nested { thread, locks } => self.nested(thread, locks),
             Observation::NewNesting(watch) => self.new_nesting(watch),
             Observation::Sampled { thread, sighting } => self.sighted(thread, &sighting, false),

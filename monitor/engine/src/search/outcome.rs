@@ -188,6 +188,7 @@ impl Search {
             // A check fails only for some values, so a meeting that broke nothing says little.
             _ if candidate.is_region() && running.traps.iter().any(|trap| trap.overtaken.is_some()) => 0.04,
             _ if candidate.is_region() => 0.03 * (1.0 + usage.holds as f32 * parallel as f32),
+            Way::FromRareSide if candidate.sides(&self.sites).is_some_and(|[write, _]| write.is_late) => 0.08,
             Way::FromRareSide if candidate.bytes.is_some_and(|bytes| bytes.global) => 0.2 * usage.holds as f32,
             // Two threads may happen to share a CPU for a moment, so the first few watches prove little.
             _ if near_misses > 0 && usage.holds > 0 => (expected as f32).min(0.2 * candidate.tries as f32),

@@ -20,7 +20,7 @@ impl Walk<'_> {
         let has_arguments = self.steps > 1 && !self.returned;
         let is_go = || self.view.space.module_at(Addr(self.ip)).is_some_and(|loaded| loaded.module.image.is_go());
         self.trace.calls_kernel |= match callee {
-            Callee::Known(call) => matches!(call, Call::Exchange | Call::Spawn | Call::Signal | Call::Wait),
+            Callee::Known(call) => matches!(call, Call::Exchange | Call::Spawn(_) | Call::Signal | Call::Wait),
             _ => callee == Callee::Runtime && is_go(),
         };
         let result = match callee {
@@ -39,7 +39,8 @@ impl Walk<'_> {
                     self.trace.yields += 1;
                     None
                 }
-                Call::Spawn => {
+                Call::Spawn(argument) => {
+                    self.hand_to_new_thread(self.cpu.get(argument).bits);
                     self.trace.spawns.extend(self.latest_call);
                     self.last_gap = self.time;
                     Some(Value::sure(0))
@@ -65,6 +66,8 @@ impl Walk<'_> {
                     Some(first)
                 }
                 Call::Exchange => {
+                    // It may have waited for the other thread to finish.
+                    self.handed_over.clear();
                     self.last_gap = self.time;
                     None
                 }

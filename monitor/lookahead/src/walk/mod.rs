@@ -1,6 +1,7 @@
 //! Steers a run: which way branches go, which calls are entered, and when a frame is given up.
 
 mod calls;
+mod handover;
 mod locks;
 mod observe;
 
@@ -14,7 +15,7 @@ use crate::memory::Memory;
 use crate::route::{Mark, Point};
 use crate::trace::Trace;
 use crate::value::{Trust, Value};
-use crate::{Known, Loaded, View, access, stack};
+use crate::{Known, Loaded, View, stack};
 
 /// How often an exploration takes the other side of a branch, by how little it trusts the condition.
 const FLIP_GUESSED: f32 = 0.25;
@@ -112,6 +113,8 @@ pub(crate) struct Walk<'a> {
     last_gap: u32,
     /// A site whose accesses count as shared even if they go to the thread's own memory.
     sought: Option<Site>,
+    /// Pointers to the objects that the run has given to other threads.
+    handed_over: Vec<u64>,
 }
 
 impl<'a> Walk<'a> {
@@ -139,6 +142,7 @@ impl<'a> Walk<'a> {
             latest_call: None,
             last_gap: 0,
             sought: None,
+            handed_over: Vec::new(),
         }
     }
 
@@ -254,7 +258,7 @@ impl<'a> Walk<'a> {
             if instruction.is_string_instruction() {
                 self.observe_string(loaded, instruction);
             }
-            if access::is_full_fence(instruction) {
+            if op.is_fence {
                 self.trace.fences.push(self.trace.steps.len());
             }
             if matches!(instruction.condition_code(), ConditionCode::e | ConditionCode::ne) {

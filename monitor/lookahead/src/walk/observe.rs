@@ -45,6 +45,9 @@ impl Walk<'_> {
                 self.trace.loaded(step);
             }
         }
+        if let Some(stored) = touch.stored {
+            self.track_handover(loaded, instruction, touch, stored.bits);
+        }
         // A lock may live on the thread's own stack, but no plain store there is worth a look.
         let is_atomic = racewatch_code::is_locked(instruction);
         if let Some(stored) = touch.stored.filter(|_| touch.kind != Kind::Private || is_atomic) {

@@ -19,9 +19,12 @@ impl Session {
         if !self.tally.sample(&target.space, snapshot) {
             return;
         }
-        let Foresight { sightings, nestings } = self.lookahead.explore(target.view(), snapshot, place);
+        let Foresight { sightings, nestings, late_stores } = self.lookahead.explore(target.view(), snapshot, place);
         sightings.iter().for_each(|sighting| self.tally.ran_in(sighting.access.site.module));
         self.observe(Observation::Foreseen { thread: snapshot.thread, sightings: &sightings });
+        late_stores
+            .into_iter()
+            .for_each(|store| self.observe(Observation::LateStore { thread: snapshot.thread, store }));
         nestings.into_iter().for_each(|locks| self.observe(Observation::Nested { thread: snapshot.thread, locks }));
     }
 
