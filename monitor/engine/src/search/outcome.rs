@@ -14,6 +14,8 @@ use crate::sites::SiteInfo;
 
 /// A watch that has run out of traps this soon was on a hot site.
 const HOT: Duration = Duration::from_millis(2);
+/// A number of hits in one watch.
+const OFTEN: usize = 16;
 /// A verdict takes a moment, and the pair is not held again meanwhile.
 pub(super) const AWAITING_VERDICT: Duration = Duration::from_secs(2);
 
@@ -60,6 +62,14 @@ impl Running {
         let addresses: FxHashSet<_> =
             self.traps.iter().filter_map(|trap| Some(trap.sighting.bytes?.location.offset >> 7)).collect();
         addresses.len() >= 5 && 5 * addresses.len() > 4 * self.traps.len()
+    }
+
+    /// Whether one side of the pair has come by often, and never for a global.
+    fn shuns_globals(&self, subject: Subject) -> bool {
+        let Subject::Pair(a, b) = subject else { return false };
+        let is_on_global =
+            |id, trap: &Trap| trap.sighting.access.id() == id && trap.sighting.bytes.is_some_and(|it| it.global);
+        [a, b].into_iter().any(|id| self.hits_of(id) >= OFTEN && !self.traps.iter().any(|trap| is_on_global(id, trap)))
     }
 
     fn hits_of(&self, id: AccessId) -> usize {
@@ -185,6 +195,8 @@ impl Search {
                 }
             }
             _ if !was_hit => 0.0,
+            // Looking ahead has put one of the two on the wrong object.
+            _ if candidate.bytes.is_some_and(|bytes| bytes.global) && running.shuns_globals(candidate.subject) => 1.0,
             // A check fails only for some values, so a meeting that broke nothing says little.
             _ if candidate.is_region() && running.traps.iter().any(|trap| trap.overtaken.is_some()) => 0.04,
             _ if candidate.is_region() => 0.03 * (1.0 + usage.holds as f32 * parallel as f32),
