@@ -121,3 +121,14 @@ fn another_user_cannot_redirect_the_output() {
     assert!(scan(&planted).status.success());
     assert_eq!(fs::metadata(&planted).unwrap().mode() & 0o7777, 0o644);
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_read_that_never_returns_ends_the_watching_with_a_report() {
+    let program = Program::build("stalling.c");
+    let target = program.start();
+    let output = racewatch(["attach", &target.pid(), "--format", "json"]);
+    assert_fails(&output, 1, "userfaultfd");
+    assert!(parse(&stdout(&output)).coverage.blind.iter().any(|line| line.contains("ended early")));
+    assert_eq!(target.failures(), 0);
+}

@@ -150,7 +150,7 @@ pub struct WatchOptions {
     pub debug: DebugOptions,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct ReportOptions {
     #[arg(long, value_enum, default_value_t = Format::Text)]
     pub format: Format,

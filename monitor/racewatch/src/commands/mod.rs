@@ -4,6 +4,7 @@ pub mod doctor;
 pub mod expose;
 pub mod guard;
 mod live;
+mod lookout;
 pub mod manuals;
 pub mod scan;
 pub mod symbolise;

@@ -12,6 +12,7 @@ use racewatch_report::suppressions::Suppressions;
 
 use super::guard::{self, Prevention};
 use super::live::Live;
+use super::lookout::{Desk, Lookout};
 use super::parse_file;
 use crate::cli::{Format, GuardOptions, Until, WatchOptions};
 use crate::output::Output;
@@ -61,6 +62,15 @@ fn has_confirmed(report: &Report) -> bool {
     report.findings.iter().any(|finding| Until::Any.is_met_by(finding))
 }
 
+fn verdicts(findings: &[Finding]) -> impl Iterator<Item = Verdict> {
+    findings.iter().map(|finding| finding.verdict)
+}
+
+fn empty_report(options: &WatchOptions) -> Report {
+    let coverage = Coverage { budget_percent: options.budget.0 * 100.0, ..Coverage::default() };
+    Report { schema: SCHEMA, targets: Vec::new(), coverage, findings: Vec::new() }
+}
+
 impl Until {
     fn is_met_by(self, finding: &Finding) -> bool {
         finding.verdict == Verdict::Confirmed
@@ -90,18 +100,27 @@ impl<'a> Job<'a> {
         Ok(Self { options, output, settings, signals: Signals::catch()?, prevention })
     }
 
-    fn watch(self, kernel: Kernel, process: Process, shows_progress: bool) -> Result<Report> {
-        let Self { options, mut output, settings, signals, mut prevention } = self;
+    fn watch(self, kernel: Kernel, process: Process, is_attached: bool) -> Result<Report> {
+        let Self { options, output, settings, signals, mut prevention } = self;
         let root = process.pid;
         let streams = output.is_terminal() && options.report.format == Format::Text;
-        let mut live = Live::new(shows_progress, streams.then(|| output.style(options.report.benign)));
+        let mut live = Live::new(is_attached, streams.then(|| output.style(options.report.benign)));
+        let lookout = Lookout::new(Desk { output, so_far: empty_report(options) });
+        // A command that racewatch has started is waited for in any case, and its end ends a stall too.
+        if is_attached {
+            lookout.post(options.report.clone())?;
+        }
         let mut session = Session::start(kernel, process, settings, signals)?;
         let mut failure = None;
         loop {
             match session.step(options.duration) {
-                Ok(true) => live.show(&session, &mut output),
+                Ok(true) => live.show(&session, &mut lookout.desk().output),
                 Ok(false) => break,
                 Err(error) => break failure = Some(error),
+            }
+            if !verdicts(session.findings()).eq(verdicts(&lookout.desk().so_far.findings)) {
+                let so_far = session.report();
+                lookout.desk().so_far = so_far;
             }
             prevention.step(root, session.now(), session.findings());
             prevention.patrol(root, &mut session);
@@ -109,6 +128,7 @@ impl<'a> Job<'a> {
                 break;
             }
         }
+        let mut output = lookout.dismiss();
         let report = session.finish();
         let text = output.render(&report, &options.report);
         output.write(&live.finish(&report).unwrap_or(text))?;
@@ -116,9 +136,7 @@ impl<'a> Job<'a> {
     }
 
     fn report_nothing(mut self) -> Result<Report> {
-        let mut report =
-            Report { schema: SCHEMA, targets: Vec::new(), coverage: Coverage::default(), findings: Vec::new() };
-        report.coverage.budget_percent = self.options.budget.0 * 100.0;
+        let mut report = empty_report(self.options);
         report.coverage.blind.push("The command ended before it could be watched.".into());
         self.output.write(&self.output.render(&report, &self.options.report))?;
         Ok(report)
