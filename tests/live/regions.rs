@@ -77,3 +77,35 @@ fn a_race_among_very_many_objects_is_reported_without_a_collision() {
     let finding = watch_for(&program.start().pid(), &[], |it| it.verdict != Verdict::Benign);
     assert_eq!(finding.variable.as_deref(), Some("vehicle.odometer_km"));
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_use_before_initialisation_is_found_though_the_new_thread_waits_for_its_parents_cpu() {
+    let name = "order_id_after_start.c";
+    let program = Program::build(name);
+    let finding =
+        watch_for(&program.start_on_one_cpu().pid(), &["--until", "any"], |it| it.kind == Kind::OrderViolation);
+    assert!(is_on_marks(&finding, name), "{finding:#?}");
+}
+
+/// On one CPU every hold that is met is a parked one, and each write here is followed at once by what orders it.
+#[test]
+#[ignore = "needs root"]
+fn a_parked_thread_that_has_run_on_collides_with_nothing() {
+    let program = Program::build("clean_ping_pong.c");
+    let target = program.start_on_one_cpu();
+    let report = target.attach(&["--budget", "30%", "--duration", "2s", "--focus", "shuttle"]);
+    assert!(report.coverage.holds > 10 && report.findings.is_empty(), "{report:#?}");
+    assert_eq!(target.failures(), 0);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_check_is_broken_by_the_write_that_makes_it_false_and_by_no_other() {
+    let (name, program) = ("atomicity_last_ticket.c", Program::build("atomicity_last_ticket.c"));
+    let target = program.start();
+    for _ in 0..4 {
+        let finding = watch_for(&target.pid(), &[], |it| it.kind == Kind::AtomicityViolation);
+        assert!(is_on_marks(&finding, name), "{finding:#?}");
+    }
+}

@@ -84,6 +84,11 @@ impl Program {
         self.start_with(&[])
     }
 
+    pub fn start_on_one_cpu(&self) -> Target {
+        let cpu = rustix::thread::sched_getcpu().to_string();
+        Target::start(Command::new("taskset").args(["--cpu-list", &cpu]).arg(&self.path).arg("300"))
+    }
+
     pub fn start_with(&self, arguments: &[&str]) -> Target {
         Target::start(Command::new(&self.path).arg("300").args(arguments))
     }

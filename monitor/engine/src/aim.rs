@@ -287,3 +287,60 @@ fn preempted(rare: &SiteInfo, stop: Stop) -> Option<Draft> {
         seeds: 0,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use racewatch_model::report::Action;
+    use racewatch_model::{Access, FileAddr, Form, Length, ModuleId, Operand, Pid, Sighting, Site};
+
+    use super::*;
+
+    /// Two sites that meet with no lock, and how often each comes by in a second.
+    fn bare_pair(sides: [(Action, Form, usize); 2]) -> (Candidate, Sites) {
+        let mut sites = Sites::default();
+        let [a, b] = sides.map(|(action, form, rate)| {
+            let site = Site { module: ModuleId(0), address: FileAddr(16 * sites.len() as u64) };
+            let operand = Operand {
+                base: None,
+                index: None,
+                scale: 1,
+                displacement: 0,
+                relocated: true,
+                length: Length::Bytes(4),
+            };
+            let access = Access { site, action, operand, form, stored: None, next: Some(FileAddr(site.address.0 + 4)) };
+            sites.learn(None, &Sighting::bare(access, None), true);
+            sites.get_mut(access.id()).unwrap().measured(rate, Duration::from_secs(1));
+            access.id()
+        });
+        (Candidate { bare: 1, ..Candidate::new(Subject::pair(a, b), Pid(1)) }, sites)
+    }
+
+    /// What is preempted in each of the first tries, and where.
+    fn stops(writes: usize, reads: usize) -> Vec<(Action, Stop)> {
+        let (candidate, sites) = bare_pair([(Action::Write, Form::Plain, writes), (Action::Read, Form::Plain, reads)]);
+        let aims = (0..7).flat_map(|tries| draft(&Candidate { tries, ..candidate.clone() }, &sites).unwrap().aims);
+        aims.filter_map(|aim| if let Aim::Echo { access, stop, .. } = aim { Some((access.action, stop)) } else { None })
+            .collect()
+    }
+
+    #[test]
+    fn a_hot_reader_is_held_only_after_the_writer_and_only_if_that_comes_often_enough() {
+        let [write, read] = [Action::Write, Action::Read].map(|action| (action, Stop::After));
+        assert_eq!(stops(2000, 50_000), [write, write, write, write, read, write, read]);
+        assert_eq!(stops(1, 50_000), [write; 7]);
+        assert_eq!(stops(2000, 2000), [write; 7]);
+        assert_eq!(stops(50_000, 1), [(Action::Read, Stop::Before); 7]);
+    }
+
+    #[test]
+    fn a_check_is_not_held_again_at_values_that_have_broken_nothing() {
+        let entry = (Action::Acquire, Form::Entry(Link::Check), 2000);
+        let (candidate, sites) = bare_pair([entry, (Action::Write, Form::Plain, 2000)]);
+        let untried = Hold::ALWAYS.except(Hold(0b101));
+        for tries in 0..3 {
+            let aims = draft(&Candidate { tries, untried, ..candidate.clone() }, &sites).unwrap().aims;
+            assert!(matches!(aims[0], Aim::Site { hold, .. } if hold == untried), "{aims:?}");
+        }
+    }
+}

@@ -91,3 +91,12 @@ fn only_a_fence_between_a_store_and_a_load_makes_a_protocol_and_an_index_validat
     let is_loaded = |variable| loads.iter().any(|load| load.address == PROGRAM.address_of(variable));
     assert_eq!(["counter", "turn"].map(is_loaded), [true, false]);
 }
+
+#[test]
+fn a_store_is_late_only_between_a_handover_and_a_wait_and_with_no_lock() {
+    for function in ["start_job", "queue_job"] {
+        let foresight = Lookahead::new(3).explore(PROGRAM.view(), &PROGRAM.entering(function, &[]), Place::Chosen);
+        let fields: Vec<_> = foresight.late_stores.iter().map(|store| store.access.operand.displacement).collect();
+        assert_eq!(fields, [8], "{function}");
+    }
+}

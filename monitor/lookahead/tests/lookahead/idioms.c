@@ -34,3 +34,24 @@ void private_work(void) { volatile long *fresh = malloc(8), local; *fresh = 1; l
 void copy_text(const char *from, size_t size) { memcpy(text, from, size); other = 1; }
 
 int main(void) {}
+
+struct job { long early, late, joined; } *volatile queued;
+static void *run_job(void *job) { return job; }
+void start_job(void) {
+    pthread_t thread;
+    volatile struct job *job = malloc(sizeof *job);
+    job->early = 1;
+    pthread_create(&thread, NULL, run_job, (void *)job);
+    job->late = 2;
+    pthread_join(thread, NULL);
+    job->joined = 3;
+}
+void queue_job(void) {
+    volatile struct job *job = malloc(sizeof *job);
+    job->early = 1;
+    pthread_mutex_lock(&lock);
+    queued = (struct job *)job;
+    job->joined = 3;
+    pthread_mutex_unlock(&lock);
+    job->late = 2;
+}
