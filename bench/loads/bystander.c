@@ -39,11 +39,7 @@ static void start_partner(void) {
     _exit(0);
 }
 
-static long cpu_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return now.tv_sec * 1000000000 + now.tv_nsec;
-}
+static long cpu_ns(void) { return clock_ns(CLOCK_THREAD_CPUTIME_ID); }
 
 // It never enters the kernel.
 static void read_clock(void) { now_ns(); }

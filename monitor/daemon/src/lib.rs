@@ -7,10 +7,11 @@
 pub mod budget;
 mod child;
 pub mod config;
+pub mod families;
 pub mod fleet;
 pub mod http;
 pub mod log;
-pub mod metrics;
+mod metrics;
 pub mod prevention;
 pub mod protocol;
 pub mod rota;
@@ -23,8 +24,12 @@ mod supervisor;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 pub use child::become_worker;
-pub use metrics::label;
 pub use run::{lock, run};
+
+/// The word that the JSON report has for a kind or a verdict.
+pub fn label(value: impl serde::Serialize) -> String {
+    serde_json::to_value(value).ok().and_then(|value| value.as_str().map(Into::into)).unwrap_or_default()
+}
 
 pub fn unix_time() -> u64 {
     unix_ms() / 1000

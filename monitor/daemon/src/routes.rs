@@ -9,8 +9,8 @@ use racewatch_model::report::Report;
 use racewatch_report::html;
 use racewatch_store::Query;
 
+use crate::families::Families;
 use crate::http::{Handler, Screened, plain, reply};
-use crate::metrics::Families;
 use crate::run::{Shared, lock};
 
 /// The loop may be this late before the daemon calls itself unhealthy.

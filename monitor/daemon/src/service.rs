@@ -13,7 +13,7 @@ use crate::budget::Meter;
 use crate::child::Child;
 use crate::config::ServiceConfig;
 use crate::fleet::{Bookmarks, Courier};
-use crate::metrics::label;
+use crate::label;
 use crate::prevention::Prevention;
 use crate::protocol::{Job, News, Order, Progress};
 use crate::rota::{Phase, Seat};

@@ -3,8 +3,8 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use hyper::{Response, StatusCode};
+use racewatch_daemon::families::Families;
 use racewatch_daemon::lock;
-use racewatch_daemon::metrics::Families;
 use racewatch_model::report::Coverage;
 
 use crate::replica::Replica;

@@ -1,6 +1,8 @@
 //! The few facts about glibc's locks and threads that both watching and `expose` rest on.
 
-use crate::Addr;
+use std::collections::BTreeMap;
+
+use crate::{Addr, Tid};
 
 /// Where a mutex keeps its owner's id.
 pub const MUTEX_OWNER: u64 = 8;
@@ -13,8 +15,9 @@ pub fn lock_has_futex(lock: Addr, futex: Addr) -> bool {
     futex.0.wrapping_sub(lock.0) < LOCK_BYTES
 }
 
-/// Where the descriptor of a thread may start if a join sleeps on `futex`. The word's value is that thread's id only
-/// in some versions.
-pub fn descriptors_with(futex: Addr) -> std::ops::RangeInclusive<u64> {
-    futex.0.saturating_sub(DESCRIPTOR_BYTES)..=futex.0
+/// The thread, among those listed by their descriptors, that `waiter` joins if it sleeps on `futex`. The word's value is
+/// that thread's id only in some versions.
+pub fn joined(descriptors: &BTreeMap<u64, Tid>, waiter: Tid, futex: Addr) -> Option<Tid> {
+    let (_, &nearest) = descriptors.range(futex.0.saturating_sub(DESCRIPTOR_BYTES)..=futex.0).next_back()?;
+    (nearest != waiter).then_some(nearest)
 }

@@ -87,6 +87,15 @@ pub enum Kind {
 }
 
 impl Kind {
+    pub const ALL: [Self; 6] = [
+        Self::DataRace,
+        Self::AtomicityViolation,
+        Self::OrderViolation,
+        Self::Deadlock,
+        Self::LockOrderInversion,
+        Self::LostWakeup,
+    ];
+
     /// Whether its events are a cycle of threads that each hold one lock and want the next.
     pub fn is_cycle(self) -> bool {
         matches!(self, Self::Deadlock | Self::LockOrderInversion)

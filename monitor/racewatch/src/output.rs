@@ -54,8 +54,11 @@ impl Output {
 
     /// `/dev/stdout` may lead to a log, which must be written on and not over.
     fn of_file(file: File) -> Self {
-        let identity = |file: BorrowedFd| rustix::fs::fstat(file).ok().map(|it| (it.st_dev, it.st_ino));
-        match identity(file.as_fd()).filter(|_| file.metadata().is_ok_and(|it| it.is_file())) {
+        let identity = |file: BorrowedFd| {
+            let status = rustix::fs::fstat(file).ok()?;
+            rustix::fs::FileType::from_raw_mode(status.st_mode).is_file().then_some((status.st_dev, status.st_ino))
+        };
+        match identity(file.as_fd()) {
             own @ Some(_) if own == identity(io::stdout().as_fd()) => Self::Stdout,
             own @ Some(_) if own == identity(io::stderr().as_fd()) => Self::Stderr,
             _ => Self::InPlace(file),

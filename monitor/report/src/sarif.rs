@@ -14,16 +14,6 @@ use crate::wording::words::{printable, timestamp};
 
 const SCHEMA: &str = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
 
-/// Each kind is a rule, whose id is the kind's name in JSON.
-const RULES: [(Kind, u32, &str); 6] = [
-    (Kind::DataRace, 362, "Two threads access the same bytes with nothing to order them, and one of them writes."),
-    (Kind::AtomicityViolation, 362, "Another thread's access falls between two accesses that had to be one step."),
-    (Kind::OrderViolation, 696, "One access must come before another, and nothing makes it do so."),
-    (Kind::Deadlock, 833, "Threads wait for something that can no longer happen."),
-    (Kind::LockOrderInversion, 833, "Locks are taken in orders that can form a cycle."),
-    (Kind::LostWakeup, 662, "A thread sleeps on a condition whose signal it has missed."),
-];
-
 /// Takes the current directory for the root of the repository.
 pub fn render(report: &Report) -> String {
     render_under(report, &std::env::current_dir().unwrap_or_default())
@@ -38,7 +28,7 @@ pub fn render_under(report: &Report, root: &Path) -> String {
         "$schema": SCHEMA,
         "version": "2.1.0",
         "runs": [{
-            "tool": {"driver": {"name": "racewatch", "version": env!("CARGO_PKG_VERSION"), "rules": RULES.map(rule)}},
+            "tool": {"driver": {"name": "racewatch", "version": env!("CARGO_PKG_VERSION"), "rules": Kind::ALL.map(rule)}},
             "invocations": [{"executionSuccessful": true, "toolExecutionNotifications": Value::from_iter(blind)}],
             "properties": {"coverage": report.coverage},
         }],
@@ -48,7 +38,20 @@ pub fn render_under(report: &Report, root: &Path) -> String {
     crate::json::write(&log)
 }
 
-fn rule((kind, weakness, meaning): (Kind, u32, &str)) -> Value {
+/// Each kind is a rule, whose id is the kind's name in JSON.
+fn rule(kind: Kind) -> Value {
+    let (weakness, meaning) = match kind {
+        Kind::DataRace => {
+            (362, "Two threads access the same bytes with nothing to order them, and one of them writes.")
+        }
+        Kind::AtomicityViolation => {
+            (362, "Another thread's access falls between two accesses that had to be one step.")
+        }
+        Kind::OrderViolation => (696, "One access must come before another, and nothing makes it do so."),
+        Kind::Deadlock => (833, "Threads wait for something that can no longer happen."),
+        Kind::LockOrderInversion => (833, "Locks are taken in orders that can form a cycle."),
+        Kind::LostWakeup => (662, "A thread sleeps on a condition whose signal it has missed."),
+    };
     json!({
         "id": kind,
         "shortDescription": message(kind_name(kind)),
@@ -97,7 +100,7 @@ impl Sources<'_> {
         });
         json!({
             "ruleId": finding.kind,
-            "ruleIndex": RULES.iter().position(|(kind, ..)| *kind == finding.kind),
+            "ruleIndex": Kind::ALL.iter().position(|kind| *kind == finding.kind),
             "level": if finding.verdict == Verdict::Confirmed { "error" } else { "warning" },
             "message": message(&explanation(finding)),
             "locations": Value::from_iter(locations.next()),

@@ -25,7 +25,7 @@ fn kind(code: &Code, finding: &Finding) -> Option<Kind<Place>> {
         Some(Kind::Order { first: place(code, first)?, then: place(code, then)?, visit: 1, skips: false })
     };
     match (finding.kind, &finding.events[..]) {
-        (Bug::Deadlock | Bug::LockOrderInversion, events) => {
+        (kind, events) if kind.is_cycle() => {
             let threads = events.chunk_by(|a, b| a.thread == b.thread).filter_map(|own| own.last_chunk::<2>());
             let nestings = threads.map(|[outer, inner]| Some([place(code, outer)?, place(code, inner)?]));
             Some(Kind::Cycle { nestings: nestings.collect::<Option<Vec<_>>>().filter(|it| it.len() > 1)? })
@@ -53,9 +53,8 @@ pub(super) fn delays(code: &Code, settings: &Settings) -> Vec<Delay<Place>> {
 
 /// Marks the goals whose accesses all lie where one finding has its events.
 pub(super) fn mark(knowledge: &mut Knowledge, code: &Code, wanted: &[Finding]) {
-    let name = |frame: &Frame| frame.file.as_deref().map(file_name).map(str::to_owned);
     let is_same = |a: &Frame, b: &Frame| match a.line.zip(b.line) {
-        Some((ours, theirs)) => ours == theirs && name(a) == name(b),
+        Some((ours, theirs)) => ours == theirs && a.file.as_deref().map(file_name) == b.file.as_deref().map(file_name),
         None => (&a.build_id, a.address) == (&b.build_id, b.address),
     };
     for finding in wanted {

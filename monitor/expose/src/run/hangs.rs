@@ -93,8 +93,7 @@ impl Run<'_> {
         let (mut blocked, mut waits) = (Vec::new(), Vec::new());
         for &(tid, Stuck { address, expected, is_private, since, .. }) in &stuck {
             let is_ours = |other: &Tid| self.tasks.get(other).is_some_and(|task| task.pid == pid);
-            let joined = descriptors.range(glibc::descriptors_with(address)).next_back().map(|(_, &other)| other);
-            let joined = joined.filter(|&other| !is_private && other != tid);
+            let joined = glibc::joined(&descriptors, tid, address).filter(|_| !is_private);
             let owner =
                 self.spaces.get(&pid).and_then(|space| space.read(Addr(address.0.wrapping_add(MUTEX_OWNER)), 4));
             let owner = owner.map(|owner| Tid(owner as u32)).filter(|owner| expected == 2 && is_ours(owner));

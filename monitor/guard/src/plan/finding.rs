@@ -28,7 +28,7 @@ pub fn spans(program: &mut Program, finding: &Finding) -> Result<Spans, Refusal>
     let (mut needed, remote) = match (finding.kind, &finding.events[..]) {
         (Kind::OrderViolation, _) => return Err(Refusal::Incurable("an order violation")),
         (Kind::LostWakeup, _) => return Err(Refusal::Incurable("a lost wake-up")),
-        (Kind::Deadlock | Kind::LockOrderInversion, events) if events.len() <= MAX_EVENTS => {
+        (kind, events) if kind.is_cycle() && events.len() <= MAX_EVENTS => {
             return Ok(Spans { needed: nestings(program, events)?, further: Vec::new() });
         }
         (Kind::DataRace, both @ [_, _]) if are_accesses => (Vec::new(), both),

@@ -66,14 +66,10 @@ pub fn concerns_same_variable(one: &Finding, other: &Finding) -> bool {
         frames.map(|frame| (frame.build_id.clone(), frame.address)).collect()
     };
     let others = sites(other);
-    is_lock_bug(one) == is_lock_bug(other)
+    one.kind.is_cycle() == other.kind.is_cycle()
         && (one.variable.is_some() && one.variable == other.variable
             || matches!(one.storage, Some(Storage::Global { .. })) && one.storage == other.storage
             || sites(one).iter().any(|site| others.contains(site)))
-}
-
-fn is_lock_bug(finding: &Finding) -> bool {
-    finding.kind.is_cycle()
 }
 
 type Member<'a> = (&'a Finding, Spans);
@@ -200,7 +196,7 @@ impl Draft {
     }
 
     fn timeout_ms(&self) -> u32 {
-        if self.findings.iter().any(is_lock_bug) { NESTING_TIMEOUT_MS } else { TIMEOUT_MS }
+        if self.findings.iter().any(|finding| finding.kind.is_cycle()) { NESTING_TIMEOUT_MS } else { TIMEOUT_MS }
     }
 
     fn describe(&self) -> Guard {

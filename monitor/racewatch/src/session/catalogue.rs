@@ -111,8 +111,11 @@ impl Catalogue {
                 }
                 self.failures.insert(failure);
                 let problem = format!("The code in {} was not searched: {error}.", mapping.path.display());
-                if self.problems.len() < MAX_PROBLEMS && !self.problems.contains(&problem) {
-                    self.problems.push(problem);
+                match self.problems.len() {
+                    _ if self.problems.contains(&problem) => {}
+                    ..MAX_PROBLEMS => self.problems.push(problem),
+                    MAX_PROBLEMS => self.problems.push("The code in further files was not searched either.".into()),
+                    _ => {}
                 }
             }
         }

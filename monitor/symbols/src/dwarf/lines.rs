@@ -60,13 +60,15 @@ pub(super) fn room_before(unit: UnitRef<'_, Reader>, address: u64) -> Option<usi
         let mut rows = unit.line_program.clone().map(|program| program.rows());
         std::iter::from_fn(move || Some(*rows.as_mut()?.next_row().ok()??.1))
     };
+    let mut previous = None;
+    let mut neighbours = rows().filter_map(|next| Some((previous.replace(next)?, next)));
     let column = |row: &LineRow| match row.column() {
         ColumnType::Column(column) => Some(column.get()),
         ColumnType::LeftEdge => None,
     };
     let covers =
         |(row, next): &(LineRow, LineRow)| !row.end_sequence() && (row.address()..next.address()).contains(&address);
-    let (own, _) = rows().zip(rows().skip(1)).find(covers)?;
+    let (own, _) = neighbours.find(covers)?;
     let is_start = |row: &LineRow| row.is_stmt() && (row.file_index(), row.line()) == (own.file_index(), own.line());
     let end = column(&own)?;
     let start = rows().filter(is_start).filter_map(|row| column(&row)).filter(|&start| start <= end).max()?;

@@ -121,8 +121,7 @@ impl<'a> Graph<'a> {
                     let descriptors = descriptors.get_or_insert_with(|| {
                         self.states.iter().map(|it| (it.registers.fs_base, it.counters.thread.tid)).collect()
                     });
-                    let nearest = descriptors.range(glibc::descriptors_with(futex)).next_back();
-                    if let Some((_, &joined)) = nearest.filter(|&(_, &joined)| joined != waiter) {
+                    if let Some(joined) = glibc::joined(descriptors, waiter, futex) {
                         self.add(
                             waiter,
                             joined,
