@@ -49,7 +49,7 @@ struct probe {
     __u8 stored_kind;
     __u8 writes;
     __u8 polls; // echo: the herald's instruction leaves the bytes alone, so any change is another thread's
-    __u32 reserved;
+    __u32 thread_local; // the thread pointer is added to the address
 };
 
 enum hold_state { HOLD_FREE, HOLD_CLAIMED, HOLD_OPEN, HOLD_MET, HOLD_STATES };

@@ -53,6 +53,7 @@ static __always_inline __u64 value_of(const struct registers *registers, __u64 n
 // Works out which bytes the instruction is about to touch, and what a store will do to them.
 static __always_inline void foresee(const struct probe *probe, const struct registers *registers, struct record *hit) {
     hit->address = probe->displacement + value_of(registers, probe->base) + value_of(registers, probe->scaled) * probe->scale;
+    hit->address += probe->thread_local ? registers->fs_base : 0;
     __u64 length = probe->length < NO_REGISTER ? value_of(registers, probe->length) : probe->size;
     hit->size = length < probe->size ? length : probe->size;
     if (!hit->size || read_value(&hit->value, hit->address, hit->size))

@@ -36,7 +36,7 @@ fn call_on(top: usize, function: extern "C" fn()) {
 fn watch(held: Tid, other: Tid) -> Watch {
     let site = |function: extern "C" fn()| Site { module: ModuleId(0), address: FileAddr(function as usize as u64) };
     let (displacement, length) = (WATCHED.as_ptr() as u64, Length::Bytes(1));
-    let operand = Operand { base: None, index: None, scale: 1, displacement, relocated: false, length };
+    let operand = Operand::at(None, displacement, length);
     let next = Some(site(after).address);
     let access = Access { site: site(before), action: Action::Write, operand, form: Form::Plain, stored: None, next };
     let probe =

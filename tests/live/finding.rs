@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::{Command, Stdio};
 
-use racewatch_model::report::{Action, Kind, Storage, Verdict};
+use racewatch_model::report::{Action, Kind, ObjectKind, Storage, Verdict};
 
 use crate::support::*;
 
@@ -120,12 +120,30 @@ fn the_one_debug_register_that_a_debugger_has_left_is_used() {
 #[test]
 #[ignore = "needs root"]
 fn a_rare_writer_and_an_access_inside_libc_are_witnessed() {
-    for name in ["race_timer_tariff.c", "race_gmtime.c"] {
+    for name in ["race_timer_tariff.c", "race_gmtime.c", "race_status_line.c"] {
         let program = Program::build(name);
         watch_for(&program.start().pid(), &[], |finding| {
             finding.verdict != Verdict::Benign && is_on_marks(finding, name)
         });
     }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_race_on_a_thread_local_variable_is_found() {
+    let name = "race_thread_local_tally.c";
+    let program = Program::build(name);
+    watch_for(&program.start().pid(), &[], |finding| finding.verdict != Verdict::Benign && is_on_marks(finding, name));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_lock_that_both_threads_hold_to_read_orders_nothing_and_is_shown_as_such() {
+    let program = Program::build("race_hits_under_read_lock.c");
+    let finding = watch_for(&program.start().pid(), &[], |finding| finding.verdict != Verdict::Benign);
+    assert_eq!(finding.variable.as_deref(), Some("entry.hits"));
+    let mut held = finding.events.iter().flat_map(|event| &event.holding);
+    assert!(held.all(|lock| lock.kind == ObjectKind::ReadLock), "{finding:#?}");
 }
 
 #[test]
@@ -140,6 +158,7 @@ fn correct_programs_that_look_guilty_never_page() {
         "clean_chase_lev.c",
         "clean_forked_globals.c",
         "clean_go_pool.go",
+        "clean_name_beside_count.c",
         "benign_modified_mark.c",
     ];
     for name in names {

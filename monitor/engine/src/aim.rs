@@ -114,15 +114,18 @@ fn pair(candidate: &Candidate, [a, b]: [&SiteInfo; 2], sites: &Sites) -> Option<
     }
     let (rarer, commoner) = if a.rate() <= b.rate() { (a, b) } else { (b, a) };
     let is_lopsided = rarer.is_rarer(commoner, LOPSIDED);
-    let is_awaitable = !b.access.writes() && a.rate().is_some_and(|rate| rate >= AWAITABLE) && a.is_rarer(b, UNEVEN);
+    let is_awaitable =
+        !b.access.writes() && a.rate().is_some_and(|rate| rate >= AWAITABLE) && (a.is_foreign || a.is_rarer(b, UNEVEN));
     let is_alone = a.access.id() == b.access.id();
+    let for_readers = || latest.map(|bytes| Draft { needs: Needs::Everyone, ..survey(data(bytes, false), 12, window) });
     let other = match candidate.traffic {
         // Follow-ups need a thread to stand before its access, which only a watch by site gives.
         _ if candidate.follow_ups > 0 && (!is_lopsided || tries % 2 == 0) => None,
         // Whoever got the object has yet to come by, and may be a thread that is only just starting.
-        _ if a.is_late && is_alone && tries % 4 != 3 => from_rare_side(a),
+        _ if a.is_foreign && is_alone && tries % 2 == 1 && candidate.needs_survey() => for_readers(),
+        _ if a.is_foreign && is_alone && tries % 4 != 3 => from_rare_side(a),
         // Where readers never come by after the write, as with a teardown, it is the write that has to catch up.
-        _ if is_awaitable && candidate.awaits_writer() => preempted(b, Stop::After),
+        _ if is_awaitable && candidate.awaits_writer() => preempted(b, Stop::After, time_for(1, a)),
         _ if is_lopsided && tries % 8 != 7 => from_rare_side(rarer),
         Traffic::Unknown => None,
         // Among many objects no one is touched often, but a few hundred addresses soon have one in common.
@@ -139,9 +142,7 @@ fn pair(candidate: &Candidate, [a, b]: [&SiteInfo; 2], sites: &Sites) -> Option<
         }),
         Traffic::Overtaken if tries % 4 != 3 => from_rare_side(a),
         // A site that is alone so far may have readers that nobody has seen.
-        _ if is_alone && candidate.bare == 0 && candidate.needs_survey() => {
-            latest.map(|bytes| Draft { needs: Needs::Everyone, ..survey(data(bytes, false), 12, window) })
-        }
+        _ if is_alone && candidate.bare == 0 && candidate.needs_survey() => for_readers(),
         Traffic::Scattered if candidate.bare == 0 && tries % 4 != 3 => None,
         // Objects that threads share within moments are few at a time, though a short watch may see each only once.
         Traffic::Scattered if candidate.near_misses >= CLOSELY_SHARED && tries % 4 != 3 => None,
@@ -205,8 +206,11 @@ fn by_site(candidate: &Candidate, [a, b]: [&SiteInfo; 2], sites: &Sites) -> Draf
     }
     // A thread that is preempted after its write wounds nothing, and gives way to a partner that waits for its CPU.
     // An update takes turns, since only a hold before it can show that it is lost.
-    let gives_way = candidate.follow_ups == 0 && a.ends_region() && (!a.is_update() || candidate.tries % 3 == 2);
-    let echo = Aim::Echo { access: a.access, stop: Stop::After, patience: SITE_PATIENCE };
+    let gives_way = candidate.follow_ups == 0 && a.ends_region() && (!a.is_update() || candidate.tries % 3 != 1);
+    // Threads that feed each other keep their distance, so after a few tries a hold lasts until the partner's next access.
+    let partners_gap = b.rate().filter(|_| candidate.tries >= 3).map_or(0.0, f64::recip);
+    let patience = Duration::from_secs_f64(partners_gap).clamp(SITE_PATIENCE, LONGEST_PATIENCE);
+    let echo = Aim::Echo { access: a.access, stop: Stop::After, patience };
     let held_write = Aim::Site { approach: a.approach(), hold: Hold::ALWAYS };
     if gives_way
         && candidate.is_bare()
@@ -219,11 +223,15 @@ fn by_site(candidate: &Candidate, [a, b]: [&SiteInfo; 2], sites: &Sites) -> Draf
     }
     let is_seldom = [a, b].iter().all(|site| site.rate().is_some_and(|rate| rate < FREQUENT));
     let (traps, holds) = match candidate.is_bare() || candidate.follow_ups > 0 {
+        // Holds would be wasted if one of the two never comes by.
+        true if candidate.tries == 0 && candidate.follow_ups == 0 && !(a.has_been_hit() && b.has_been_hit()) => (12, 0),
         true if is_seldom => (48, 8),
         true => (48, HOLDS),
         false if candidate.tries == 0 => (6, 0),
         false => (12, 1),
     };
+    let holds =
+        if aims.contains(&echo) { holds.min(LONGEST_PATIENCE.div_duration_f64(patience) as u32) } else { holds };
     // A look from the very site tells best which locks are held there.
     let seeds = if candidate.tries < 2 && [a, b].iter().any(|site| site.is_little_known()) { 2 } else { 0 };
     let window = time_for(holds.max(3), a).max(time_for(holds.max(3), b));
@@ -269,12 +277,12 @@ fn by_address(bytes: Bytes, held: &SiteInfo, other: &SiteInfo, window: Duration)
 
 /// The edge of a region is after a write, and before anything else.
 fn from_rare_side(rare: &SiteInfo) -> Option<Draft> {
-    preempted(rare, if rare.access.writes() { Stop::After } else { Stop::Before })
+    // The longer the wait for an access, the more a long hold is worth.
+    preempted(rare, if rare.access.writes() { Stop::After } else { Stop::Before }, time_for(1, rare) / 100)
 }
 
-fn preempted(rare: &SiteInfo, stop: Stop) -> Option<Draft> {
-    // The longer the wait for an access, the more a long hold is worth.
-    let patience = (time_for(1, rare) / 100).clamp(LEAST_PATIENCE, LONGEST_PATIENCE);
+fn preempted(rare: &SiteInfo, stop: Stop, patience: Duration) -> Option<Draft> {
+    let patience = patience.clamp(LEAST_PATIENCE, LONGEST_PATIENCE);
     let late = Aim::Late { writes_only: !rare.access.fears_reads() };
     (rare.ends_region() && !rare.in_runtime).then(|| Draft {
         way: Way::FromRareSide,
@@ -300,14 +308,7 @@ mod tests {
         let mut sites = Sites::default();
         let [a, b] = sides.map(|(action, form, rate)| {
             let site = Site { module: ModuleId(0), address: FileAddr(16 * sites.len() as u64) };
-            let operand = Operand {
-                base: None,
-                index: None,
-                scale: 1,
-                displacement: 0,
-                relocated: true,
-                length: Length::Bytes(4),
-            };
+            let operand = Operand::at(None, 0, Length::Bytes(4));
             let access = Access { site, action, operand, form, stored: None, next: Some(FileAddr(site.address.0 + 4)) };
             sites.learn(None, &Sighting::bare(access, None), true);
             sites.get_mut(access.id()).unwrap().measured(rate, Duration::from_secs(1));

@@ -195,7 +195,7 @@ impl Candidate {
             return odds * sharing * presence * if a.reported || b.breaks_region { 0.1 } else { 1.0 };
         }
         let sharing = match (self.bare, self.guarded) {
-            (0, 0) if a.is_late && a.access.id() == b.access.id() => 80.0,
+            (0, 0) if a.is_foreign && a.access.id() == b.access.id() => 80.0,
             (0, 0) if a.is_mostly_locked() && b.is_mostly_locked() => 0.3,
             (0, 0) if self.needs_census() && a.is_update() => 12.0,
             (0, 0) if a.access.id() != b.access.id() => 3.0,

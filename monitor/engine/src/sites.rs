@@ -21,8 +21,8 @@ pub(crate) struct SiteInfo {
     pub access: Access,
     pub source: Option<Source>,
     pub in_runtime: bool,
-    /// It stores to an object that its thread has just given to another.
-    pub is_late: bool,
+    /// It stores to an object that another thread has: one that was just given to it, or one on its stack.
+    pub is_foreign: bool,
     pub gap_before: u32,
     pub gap_after: u32,
     /// How often it was foreseen, and how often with an exclusive lock held.
@@ -62,13 +62,17 @@ impl SiteInfo {
         (self.watched > 0.0).then(|| self.hits.max(0.3) / self.watched)
     }
 
+    pub fn has_been_hit(&self) -> bool {
+        self.hits > 0.0
+    }
+
     pub fn is_rarer(&self, other: &Self, times: f64) -> bool {
         self.rate().zip(other.rate()).is_some_and(|(ours, theirs)| times * ours < theirs)
     }
 
     /// How likely it is that a watch finds the site running.
     pub fn presence(&self) -> f32 {
-        let patience = if self.hits > 0.0 { 8.0 } else { 1.0 };
+        let patience = if self.has_been_hit() { 8.0 } else { 1.0 };
         self.odds.max(0.02) / (1.0 + self.silences as f32 / patience)
     }
 
@@ -97,7 +101,7 @@ impl SiteInfo {
     pub fn ends_region(&self) -> bool {
         self.access.next.is_some()
             && (self.is_update()
-                || self.is_late
+                || self.is_foreign
                 || self.gap_after >= REGION
                 || self.gap_after / 2 >= self.gap_before.max(1))
     }
@@ -198,7 +202,7 @@ impl Sites {
                 access: sighting.access,
                 source: None,
                 in_runtime: sighting.in_runtime,
-                is_late: false,
+                is_foreign: false,
                 gap_before: u32::MAX,
                 gap_after: u32::MAX,
                 foreseen: 0,
@@ -281,7 +285,7 @@ impl Sites {
             let location = Location { offset: word.offset + u64::from(theirs.start), ..word };
             let Some(bytes) = bytes.overlap(&Bytes { location, size: theirs.size.into(), ..bytes }) else { continue };
             let (other, by_other_thread) = (self.all[theirs.site as usize].access, theirs.thread != thread);
-            met.another_thread |= by_other_thread;
+            met.another_thread |= by_other_thread && self.all[theirs.site as usize].odds > 0.2;
             met.itself |= theirs.site == index;
             if other.conflicts_with(&access) && conflicts[..from_earlier_words].iter().all(|it| it.other != other.id())
             {
@@ -316,8 +320,7 @@ mod tests {
     #[test]
     fn a_region_ends_where_the_gap_after_is_long_or_twice_that_before() {
         let site = Site { module: ModuleId(0), address: FileAddr(0) };
-        let operand =
-            Operand { base: None, index: None, scale: 1, displacement: 0, relocated: true, length: Length::Bytes(4) };
+        let operand = Operand::at(None, 0, Length::Bytes(4));
         let access =
             Access { site, action: Action::Write, operand, form: Form::Plain, stored: None, next: Some(FileAddr(4)) };
         let ends = |gap_before, gap_after| {

@@ -55,6 +55,8 @@ const POOL: usize = 96;
 /// A thread that has not run for this long gets a place in the pool only if there is room.
 const FORGOTTEN: Duration = Duration::from_secs(2);
 const SLEEPERS: usize = 8;
+/// Threads that have not run at all are explored from this time on.
+const DORMANT_LATER: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 struct Process {
@@ -105,7 +107,8 @@ impl Threads {
             draws.extend(
                 activity.last_ran.map(|ran| (new.thread.pid, ran + FORGOTTEN < now, activity.draw(rng), new.thread)),
             );
-            if activity.last_explored.is_none() || activity.last_ran > activity.last_explored {
+            let is_overdue = activity.last_explored.is_none() && now >= DORMANT_LATER;
+            if is_overdue || activity.last_ran > activity.last_explored {
                 neglected.push((activity.last_ran.is_none(), activity.last_explored, new.thread));
             }
         }
@@ -134,10 +137,16 @@ impl Threads {
         self.all.get(&thread)
     }
 
+    /// Whether it has slept ever since watching began.
+    pub fn is_dormant(&self, thread: Thread) -> bool {
+        self.measured && self.get(thread).is_some_and(|activity| activity.last_ran.is_none())
+    }
+
     pub fn explored(&mut self, thread: Thread, now: Duration) {
         if let Some(activity) = self.all.get_mut(&thread) {
             activity.last_explored = Some(now);
         }
+        self.neglected.retain(|&other| other != thread);
     }
 
     pub fn armed(&mut self, thread: Thread) {

@@ -25,19 +25,20 @@ pub(crate) fn is_high_byte(register: Register) -> bool {
     matches!(register, Register::AH | Register::CH | Register::DH | Register::BH)
 }
 
-/// The explicit memory operand. None for thread-local and gathered addresses, which registers alone do not give.
+/// The explicit memory operand. None for gathered addresses and those in `gs`, which the registers do not give.
 pub(crate) fn operand(instruction: &Instruction) -> Option<Operand> {
     let relocated = instruction.is_ip_rel_memory_operand();
     let part = |register: Register| match register {
         Register::None | Register::RIP => Some(None),
         _ => register.is_gpr64().then(|| general(register)),
     };
-    (!matches!(instruction.memory_segment(), Register::FS | Register::GS)).then_some(Operand {
+    (instruction.memory_segment() != Register::GS).then_some(Operand {
         base: part(instruction.memory_base())?,
         index: part(instruction.memory_index())?,
         scale: instruction.memory_index_scale() as u8,
         displacement: instruction.memory_displacement64(),
         relocated,
+        thread_local: instruction.memory_segment() == Register::FS,
         length: Length::Bytes(instruction.memory_size().size() as u32),
     })
 }
@@ -80,7 +81,7 @@ pub(crate) fn explicit(
 }
 
 fn bulk(site: Site, action: Action, pointer: Reg, length: Length, next: Option<FileAddr>) -> Access {
-    let operand = Operand { base: Some(pointer), index: None, scale: 1, displacement: 0, relocated: false, length };
+    let operand = Operand::at(Some(pointer), 0, length);
     Access { site, action, operand, form: Form::Bulk, stored: None, next }
 }
 
@@ -137,10 +138,18 @@ pub fn stores_just_before(module: &Module, at: FileAddr) -> Vec<FileAddr> {
     let code = code_before(module, at);
     let straight = code.iter().rev().take_while(|it| it.flow_control() == FlowControl::Next).take(SOURCE_REACH);
     let accesses = straight.filter_map(|it| explicit(module.id, it, &mut InstructionInfoFactory::new()));
-    accesses.filter(|it| it.writes() && it.operand.base != Some(Reg::RSP)).map(|it| it.site.address).collect()
+    accesses
+        .filter(|it| it.writes() && it.operand.base != Some(Reg::RSP) && !it.operand.thread_local)
+        .map(|it| it.site.address)
+        .collect()
 }
 
+/// Thread-local ones are left out: they matter only once a trap has shown that another thread reaches the bytes.
 pub fn of(module: &Module, instruction: &Instruction) -> Accesses {
+    all_of(module, instruction).into_iter().filter(|access| !access.operand.thread_local).collect()
+}
+
+fn all_of(module: &Module, instruction: &Instruction) -> Accesses {
     match module.image.branch_name(instruction).and_then(calls::classify) {
         Some(call) => of_call(module.id, instruction, call),
         None if instruction.is_string_instruction() => string(module.id, instruction),
@@ -196,7 +205,7 @@ pub fn sighting(module: &Module, access: Access) -> Sighting {
 /// `is_destination` says, if it is known, whether the watched byte is on the side that is written.
 pub fn behind_trap(module: &Module, ip: FileAddr, is_destination: Option<bool>) -> Option<Access> {
     let before = module.image.instruction_before(ip).filter(|before| before.flow_control() == FlowControl::Next);
-    let done = before.map(|before| of(module, &before)).unwrap_or_default();
+    let done = before.map(|before| all_of(module, &before)).unwrap_or_default();
     let running = Some(at(module, ip)).filter(|accesses| accesses.iter().any(|access| access.operand.is_counted()));
     match (&done[..], running.as_deref().unwrap_or_default()) {
         ([only], []) | ([], [only]) => Some(*only),

@@ -10,6 +10,7 @@
 pub mod access;
 mod cpu;
 mod decoded;
+mod homes;
 mod locks;
 mod memory;
 mod ordering;
@@ -29,6 +30,7 @@ mod walk;
 use racewatch_model::{Access, Addr, NestedLocks, Pid, Sighting, Site, Snapshot, Tid};
 use rustc_hash::FxHashMap;
 
+pub use crate::homes::{Homes, Visits};
 pub use crate::locks::{Holding, Predicate};
 pub use crate::prelude::{Neighbour, OBJECT_SIZE, Prelude};
 pub use crate::regions::{Breach, Intrusion};

@@ -16,7 +16,7 @@ const LOWEST_ADDRESS: u64 = 0x1_0000;
 const FRESH: u64 = 0xffff_8000_0000_0000;
 const STACK_REACH: u64 = 256 << 10;
 /// glibc and musl keep thread-local data just below the thread pointer, and the thread's record above it.
-const THREAD_LOCAL_REACH: u64 = 2304;
+pub(crate) const THREAD_LOCAL_REACH: u64 = 2304;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {

@@ -3,6 +3,7 @@
 use racewatch_model::{Addr, Site, Snapshot};
 use rustc_hash::FxHashSet;
 
+use crate::trace::Trace;
 use crate::walk::Manner;
 use crate::{Lookahead, OBJECT_SIZE, View};
 
@@ -17,17 +18,24 @@ impl Lookahead {
             .all(|(trace, (site, _))| trace.steps.iter().any(|step| step.point.site == site && step.time() > 1));
         let others = |site: Site| sides.iter().all(|side| side.0 != site);
         let stores = first.steps.iter().filter(|step| step.access().writes() && others(step.point.site));
-        let released: FxHashSet<_> = stores
-            .filter_map(|step| step.address())
-            .chain(first.sections.all.iter().map(|it| it.lock.address))
-            .collect();
+        let [ours, theirs] = [(&first, sides[0].1), (&second, sides[1].1)].map(|(trace, snapshot)| {
+            let held = self.held(view, snapshot).into_iter().map(|holding| holding.lock);
+            let locks = held.chain(trace.sections.all.iter().map(|it| it.lock.address));
+            locks.filter(|&lock| !only_shares(&first, lock) || !only_shares(&second, lock)).collect::<Vec<_>>()
+        });
+        let released: FxHashSet<_> = stores.filter_map(|step| step.address()).chain(ours).collect();
         let loads =
             second.steps.iter().filter(|step| (step.tested.is_some() || step.is_followed) && others(step.point.site));
-        let mut acquired =
-            loads.filter_map(|step| step.address()).chain(second.sections.all.iter().map(|it| it.lock.address));
+        let mut acquired = loads.filter_map(|step| step.address()).chain(theirs);
         !comes_round
             || first.calls_kernel && second.calls_kernel
             || first.frees.iter().any(|block| address.0.wrapping_sub(block.0) < OBJECT_SIZE)
             || acquired.any(|word| released.contains(&word))
     }
+}
+
+/// Whether the run takes the lock, and always as a reader.
+fn only_shares(trace: &Trace, lock: Addr) -> bool {
+    let mut taken = trace.sections.all.iter().filter(|it| it.lock.address == lock && it.acquired.is_some()).peekable();
+    taken.peek().is_some() && taken.all(|it| it.shared)
 }

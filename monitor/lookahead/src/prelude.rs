@@ -33,6 +33,8 @@ impl Neighbour {
 pub struct Prelude {
     /// The thread has allocated the bytes itself.
     pub is_fresh: bool,
+    /// It has given them a value too.
+    pub is_initialised: bool,
     pub starts_thread: bool,
     /// It has done that, or stored a pointer to the bytes' object where others can find it.
     pub hands_over: bool,
@@ -75,6 +77,7 @@ fn prelude(trace: &Trace, access: &Step) -> Prelude {
         trace.spawns.iter().any(|&spawn| spawn.time < access.time() && trace.route.follows(spawn, access.point));
     Prelude {
         is_fresh: is_fresh(address),
+        is_initialised: trace.meets_own_value,
         starts_thread,
         hands_over: starts_thread || stores.clone().any(points_here),
         wakes: notice.is_some_and(|notice| !notice.waits && leads_up(notice.point)),

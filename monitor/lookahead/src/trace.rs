@@ -62,6 +62,8 @@ pub(crate) struct Trace {
     pub spawns: Vec<Point>,
     /// Unlocked stores to objects that the run has given away, each with the odds that it runs.
     pub late_stores: Vec<(Access, f32)>,
+    /// The site that the run looks out for has met a new object whose field the run had set already.
+    pub meets_own_value: bool,
     /// For each full fence, how many steps came before it.
     pub fences: Vec<usize>,
     /// It has made a call by which threads can wait for each other.
@@ -92,6 +94,7 @@ impl Trace {
             frees: Vec::new(),
             spawns: Vec::new(),
             late_stores: Vec::new(),
+            meets_own_value: false,
             fences: Vec::new(),
             calls_kernel: false,
             has_learned_dead_end: false,

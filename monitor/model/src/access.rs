@@ -22,6 +22,9 @@ pub struct Operand {
     pub displacement: u64,
     /// The displacement is a file address, so the module's load bias is added.
     pub relocated: bool,
+    /// The thread pointer is added.
+    #[serde(default)]
+    pub thread_local: bool,
     pub length: Length,
 }
 
@@ -36,6 +39,11 @@ pub enum Length {
 }
 
 impl Operand {
+    /// The bytes at a displacement from one register, or at a fixed address.
+    pub const fn at(base: Option<Reg>, displacement: u64, length: Length) -> Self {
+        Self { base, index: None, scale: 1, displacement, relocated: false, thread_local: false, length }
+    }
+
     /// The displacement in a process that has loaded the module with `bias`.
     pub fn displacement_at(&self, bias: u64) -> u64 {
         self.displacement.wrapping_add(if self.relocated { bias } else { 0 })
@@ -44,7 +52,8 @@ impl Operand {
     pub fn address(&self, registers: &Registers, bias: u64) -> Addr {
         let value = |reg: Option<Reg>| reg.map_or(0, |reg| registers[reg]);
         let indexed = value(self.index).wrapping_mul(self.scale.into());
-        Addr(self.displacement_at(bias).wrapping_add(value(self.base)).wrapping_add(indexed))
+        let origin = self.displacement_at(bias).wrapping_add(if self.thread_local { registers.fs_base } else { 0 });
+        Addr(origin.wrapping_add(value(self.base)).wrapping_add(indexed))
     }
 
     pub fn size(&self, registers: &Registers) -> u64 {
@@ -67,7 +76,7 @@ impl Operand {
 
     /// Whether every execution touches the same bytes.
     pub fn is_fixed(&self) -> bool {
-        self.base.is_none() && self.index.is_none()
+        self.base.is_none() && self.index.is_none() && !self.thread_local
     }
 }
 

@@ -74,6 +74,7 @@ fn describe(approach: &Approach, bias: u64, entry: types::probe) -> types::probe
         base: number(operand.base),
         scaled: number(operand.index),
         scale: operand.scale,
+        thread_local: operand.thread_local.into(),
         length: number(length),
         size,
         stored_kind: kind.0 as u8,

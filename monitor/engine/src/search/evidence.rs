@@ -12,6 +12,8 @@ use crate::ledger::Judgement;
 use crate::sites::SiteInfo;
 use crate::triage::Ruling;
 
+/// A thread that has never been seen to run is mostly waiting for the end, after which it touches everything.
+const ODDS_OF_WAKING: f32 = 0.1;
 const MAX_NESTED_LOCKS: usize = 20_000;
 
 impl Search {
@@ -22,7 +24,9 @@ impl Search {
         let straight_load =
             |sighting: &Sighting| sighting.source.filter(|source| source.straight).map(|it| it.load.id());
         let absorbed: Vec<_> = sightings.iter().filter_map(straight_load).collect();
+        let odds = if self.threads.is_dormant(thread) { ODDS_OF_WAKING } else { 1.0 };
         for sighting in sightings {
+            let sighting = &Sighting { odds: sighting.odds * odds, ..*sighting };
             // The load of a straight update races exactly when its store does.
             if absorbed.contains(&sighting.access.id()) {
                 self.sites.learn(Some(thread), sighting, true);
@@ -66,10 +70,10 @@ impl Search {
         }
     }
 
-    pub(super) fn late_store(&mut self, thread: Thread, store: &Sighting) {
+    pub(super) fn foreign_store(&mut self, thread: Thread, store: &Sighting) {
         let id = store.access.id();
         self.sites.learn(Some(thread), store, true);
-        self.sites.get_mut(id).into_iter().for_each(|site| site.is_late |= store.odds > 0.2);
+        self.sites.get_mut(id).into_iter().for_each(|site| site.is_foreign |= store.odds > 0.2);
         self.queue.update(Subject::Pair(id, id), thread.pid, &self.sites, |_| {});
     }
 

@@ -52,8 +52,8 @@ pub enum Observation<'a> {
         thread: Thread,
         sightings: &'a [Sighting],
     },
-    /// Looking ahead saw a thread store to an object after giving it to another.
-    LateStore {
+    /// Looking ahead saw a thread store to an object after giving it to another, or to one on another's stack.
+    ForeignStore {
         thread: Thread,
         store: Sighting,
     },
@@ -69,7 +69,7 @@ pub enum Observation<'a> {
         thread: Thread,
         sighting: Sighting,
     },
-    /// A global changed between two reads. `in_runtime`: it belongs to the C or Go runtime.
+    /// A global changed between two reads, or a thread-local word is likely to. `in_runtime`: it belongs to the C or Go runtime.
     Changed {
         pid: Pid,
         bytes: Bytes,
@@ -213,7 +213,7 @@ impl Search {
             Observation::Elapsed { watched, cpu } => self.earn(now, watched, cpu),
             Observation::Host { span, others } => self.host.update(now, span, others),
             Observation::Foreseen { thread, sightings } => self.foreseen(now, thread, sightings),
-            Observation::LateStore { thread, store } => self.late_store(thread, &store),
+            Observation::ForeignStore { thread, store } => self.foreign_store(thread, &store),
             Observation::Nested { thread, locks } => self.nested(thread, locks),
             Observation::NewNesting(watch) => self.new_nesting(watch),
             Observation::Sampled { thread, sighting } => self.sighted(thread, &sighting, false),

@@ -58,10 +58,14 @@ impl Running {
     }
 
     /// A sweep over one array touches many bytes too, but close together.
+    fn objects(&self) -> usize {
+        let offsets = self.traps.iter().filter_map(|trap| Some(trap.sighting.bytes?.location.offset >> 7));
+        offsets.collect::<FxHashSet<_>>().len()
+    }
+
     fn is_spread(&self) -> bool {
-        let addresses: FxHashSet<_> =
-            self.traps.iter().filter_map(|trap| Some(trap.sighting.bytes?.location.offset >> 7)).collect();
-        addresses.len() >= 5 && 5 * addresses.len() > 4 * self.traps.len()
+        let objects = self.objects();
+        objects >= 5 && 5 * objects > 4 * self.traps.len()
     }
 
     /// Whether one side of the pair has come by often, and never for a global.
@@ -173,7 +177,8 @@ impl Search {
 
         // With little load a scheduler keeps the threads on one CPU, where a hold stops the partner too.
         let parallel = (self.threads.load_of(candidate.pid) - 0.8).clamp(0.04, 1.0);
-        let expected = (near_misses as f64 * usage.held.div_duration_f64(lasted)).min(usage.holds as f64) * parallel;
+        let held_on_each = usage.held.div_duration_f64(lasted) / running.objects().max(1) as f64;
+        let expected = (near_misses as f64 * held_on_each).min(usage.holds as f64) * parallel;
         candidate.futility += match running.way {
             _ if running.collided == Some(candidate.subject) => -candidate.futility,
             _ if running.collided.is_some() => 1.0,
@@ -200,7 +205,7 @@ impl Search {
             // A check fails only for some values, so a meeting that broke nothing says little.
             _ if candidate.is_region() && running.traps.iter().any(|trap| trap.overtaken.is_some()) => 0.04,
             _ if candidate.is_region() => 0.03 * (1.0 + usage.holds as f32 * parallel as f32),
-            Way::FromRareSide if candidate.sides(&self.sites).is_some_and(|[write, _]| write.is_late) => 0.08,
+            Way::FromRareSide if candidate.sides(&self.sites).is_some_and(|[write, _]| write.is_foreign) => 0.08,
             Way::FromRareSide if candidate.bytes.is_some_and(|bytes| bytes.global) => 0.2 * usage.holds as f32,
             // Two threads may happen to share a CPU for a moment, so the first few watches prove little.
             _ if near_misses > 0 && usage.holds > 0 => (expected as f32).min(0.2 * candidate.tries as f32),

@@ -29,6 +29,7 @@ const SAMPLE_PERIOD: Duration = Duration::from_millis(15);
 /// Waking up is dear too, so a rest that ends later than this lasts until the next observation.
 const SHORT_REST: Duration = Duration::from_millis(20);
 const SURVEY_PERIOD: Duration = Duration::from_millis(200);
+/// It is shorter at first, so that sleeping threads are heard before the advance is spent on what busy ones do.
 const SLEEPER_PERIOD: Duration = Duration::from_millis(100);
 /// How long a candidate waits that has no thread to arm, one that is out of focus, and a word whose writer is known.
 const UNARMABLE: Duration = Duration::from_secs(1);
@@ -90,7 +91,7 @@ impl Search {
         if is_due(&mut self.next_sample, SAMPLE_PERIOD) {
             commands.push(Command::Sample((self.exploring.balance / SAMPLE_COST).clamp(2.0, SAMPLES_AT_ONCE) as u32));
         }
-        if self.threads.are_measured() && is_due(&mut self.next_sleeper, SLEEPER_PERIOD) {
+        if self.threads.are_measured() && is_due(&mut self.next_sleeper, SLEEPER_PERIOD.min(now / 2)) {
             let thread = self.threads.take_neglected();
             commands.extend(thread.inspect(|&thread| self.threads.explored(thread, now)).map(Command::Explore));
         }

@@ -9,14 +9,7 @@ use racewatch_model::report::Action;
 use racewatch_model::{Access, FileAddr, Form, Length, ModuleId, Operand, Reg, Site};
 
 fn access(address: u64, action: Action, form: Form) -> Access {
-    let operand = Operand {
-        base: Some(Reg::RDI),
-        index: None,
-        scale: 1,
-        displacement: 0,
-        relocated: false,
-        length: Length::Bytes(8),
-    };
+    let operand = Operand::at(Some(Reg::RDI), 0, Length::Bytes(8));
     let site = Site { module: ModuleId(0), address: FileAddr(address) };
     Access { site, action, operand, form, stored: None, next: Some(FileAddr(address + 4)) }
 }

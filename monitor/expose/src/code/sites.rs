@@ -61,8 +61,7 @@ impl Decoded {
         };
         let on_argument = |action, form| {
             let length = Length::Bytes(4);
-            let operand =
-                Operand { base: Some(Reg::RDI), index: None, scale: 1, displacement: 0, relocated: false, length };
+            let operand = Operand::at(Some(Reg::RDI), 0, length);
             let site = Site { module: module.id, address: at };
             Accesses::from_iter([Access { site, action, operand, form, stored: None, next: None }])
         };

@@ -32,8 +32,7 @@ fn lock(address: u64) -> Lock {
 
 /// Thread `tid` at `site`, about to write `address` or to lock it.
 fn arrival(tid: u32, site: u64, address: u64, holds: &[u64]) -> Arrival {
-    let operand =
-        Operand { base: None, index: None, scale: 1, displacement: 0, relocated: false, length: Length::Bytes(4) };
+    let operand = Operand::at(None, 0, Length::Bytes(4));
     let access =
         Access { site: stack(site)[0], action: Action::Write, operand, form: Form::Plain, stored: None, next: None };
     let bytes = Bytes { address: Addr(address), location: lock(address).location, size: 4, global: true };

@@ -104,6 +104,21 @@ impl Lookahead {
         Some((trace.route.stack(point, &stack::caller_sites(view, snapshot)), start.is_sure))
     }
 
+    /// Whether the thread took `lock` as a reader, in the function that it is in or further out.
+    pub fn holds_as_reader(&mut self, view: View, snapshot: &Snapshot, lock: Addr) -> bool {
+        let ip = Addr(snapshot.registers.ip);
+        let nearby = view.space.module_at(ip).into_iter().flat_map(|loaded| {
+            let at = loaded.site(ip).address;
+            let blocks = starts(&access::code_before(&loaded.module, at), at).into_iter();
+            blocks.map(|block| Start { frame: 0, ip: loaded.runtime_address(block), is_sure: true })
+        });
+        let mut shares = nearby.chain(self.before_acquisition(view, snapshot, lock)).filter_map(|start| {
+            let trace = self.rerun(view, snapshot, start, Manner::Following, STEPS_TO_A_LOCK);
+            trace.sections.all.first().filter(|it| it.lock.address == lock && it.acquired.is_some()).map(|it| it.shared)
+        });
+        shares.next() == Some(true)
+    }
+
     /// Whether the thread took the lock that it waits for earlier, and no way from there to its wait releases it.
     pub fn takes_twice(&mut self, view: View, snapshot: &Snapshot, lock: Addr) -> bool {
         let Some(start) = self.before_acquisition(view, snapshot, lock).filter(|start| start.is_sure) else {

@@ -96,5 +96,5 @@ fn nearest_operand(step: &Step, bytes: Bytes, mark: &Mark) -> Operand {
     let nearest = offsets.min_by_key(|&(offset, _)| offset).filter(|&(offset, _)| offset < OBJECT_SIZE);
     let (displacement, base) = nearest.unwrap_or((bytes.address.0, None));
     let length = Length::Bytes(step.access().operand.least_size() as u32);
-    Operand { base, index: None, scale: 1, displacement, relocated: false, length }
+    Operand::at(base, displacement, length)
 }

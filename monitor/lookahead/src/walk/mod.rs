@@ -113,6 +113,8 @@ pub(crate) struct Walk<'a> {
     last_gap: u32,
     /// A site whose accesses count as shared even if they go to the thread's own memory.
     sought: Option<Site>,
+    /// Bytes that count as shared even if they are the thread's own.
+    assumed: Option<Addr>,
     /// Pointers to the objects that the run has given to other threads.
     handed_over: Vec<u64>,
 }
@@ -142,11 +144,13 @@ impl<'a> Walk<'a> {
             latest_call: None,
             last_gap: 0,
             sought: None,
+            assumed: None,
             handed_over: Vec::new(),
         }
     }
 
     pub fn assume(&mut self, Known { address, size, value }: Known) {
+        self.assumed = Some(address);
         self.cpu.memory.store(address.0, size.min(8) as usize, Value::sure(value));
     }
 

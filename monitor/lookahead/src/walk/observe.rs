@@ -8,7 +8,7 @@ use racewatch_model::{Access, Addr, Bytes, FileAddr, Form, Length, Source};
 use super::Walk;
 use crate::cpu::Touch;
 use crate::decoded::Block;
-use crate::memory::Kind;
+use crate::memory::{Kind, is_fresh};
 use crate::trace::Step;
 use crate::value::sign_extend;
 use crate::{Loaded, access};
@@ -24,8 +24,10 @@ impl Walk<'_> {
         let Some(touch) = &mut self.cpu.touch else { return };
         self.trace.followed(touch.address.taint);
         let site = loaded.site(Addr(self.ip));
-        if self.sought == Some(site) {
+        if self.sought == Some(site) || self.assumed == Some(Addr(touch.address.bits)) {
             touch.kind = Kind::Shared;
+            let (address, size) = (touch.address.bits, instruction.memory_size().size().clamp(1, 8));
+            self.trace.meets_own_value |= is_fresh(address) && self.cpu.memory.load(address, size).bits != 0;
         }
         let is_wanted = matches!(touch.kind, Kind::Shared | Kind::Wild)
             && self.trace.wants((site, Action::Read))

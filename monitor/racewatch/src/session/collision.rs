@@ -192,12 +192,16 @@ impl Session {
     pub(super) fn caught(&self, Arrival { hit, .. }: &Arrival, access: Access, stack: Vec<Site>) -> Option<Caught> {
         let stack: Vec<_> = stack.into_iter().map(|site| self.catalogue.place(site)).collect();
         let modules: Vec<_> = stack.iter().map(|place| (&*place.entry.module, place.at)).collect();
+        let (snapshot, mut role) = (hit.snapshot.as_ref()?, roles::role(&access, &modules));
+        if role.code == Code::Scan && roles::scans_from(&access, &snapshot.registers, hit.address) {
+            role.code = Code::Copy;
+        }
         Some(Caught {
             thread: hit.thread,
-            name: hit.snapshot.as_ref()?.name.clone(),
+            name: snapshot.name.clone(),
             access,
             size: hit.size.max(access.operand.least_size()),
-            role: roles::role(&access, &modules),
+            role,
             validation: Validation::None,
             holding: Vec::new(),
             stack,

@@ -44,7 +44,9 @@ impl Session {
         };
         let flag = writing.stores.iter().rfind(is_flag).map(|&(_, store)| store);
         let is_wiped = clears_pointer
-            || stored == Some(0) && matches!(writer.access.stored, Some(Stored::Constant(_))) && flag.is_some();
+            || stored == Some(0)
+                && matches!(writer.access.stored, Some(Stored::Constant(_)))
+                && (flag.is_some() || writing.is_initialised);
         Some(match () {
             _ if is_wiped || is_freed && stored.is_none_or(|value| !is_pointer(value)) && !writing.hands_over => {
                 (Disorder::UseAfterTeardown, None)

@@ -2,7 +2,7 @@
 
 use racewatch_code::scan;
 use racewatch_engine::Observation;
-use racewatch_lookahead::{Foresight, Loaded, Place, access};
+use racewatch_lookahead::{Foresight, Loaded, Place, Visits, access};
 use racewatch_model::report::Action;
 use racewatch_model::{Addr, Pid, Sighting, Site, Snapshot, Thread};
 use racewatch_probe::ThreadState;
@@ -20,12 +20,16 @@ impl Session {
             return;
         }
         let Foresight { sightings, nestings, late_stores } = self.lookahead.explore(target.view(), snapshot, place);
+        let Visits { stores, locals } = target.homes.visits(&sightings);
+        let thread @ Thread { pid, .. } = snapshot.thread;
         sightings.iter().for_each(|sighting| self.tally.ran_in(sighting.access.site.module));
-        self.observe(Observation::Foreseen { thread: snapshot.thread, sightings: &sightings });
+        self.observe(Observation::Foreseen { thread, sightings: &sightings });
         late_stores
             .into_iter()
-            .for_each(|store| self.observe(Observation::LateStore { thread: snapshot.thread, store }));
-        nestings.into_iter().for_each(|locks| self.observe(Observation::Nested { thread: snapshot.thread, locks }));
+            .chain(stores)
+            .for_each(|store| self.observe(Observation::ForeignStore { thread, store }));
+        locals.into_iter().for_each(|bytes| self.observe(Observation::Changed { pid, bytes, in_runtime: false }));
+        nestings.into_iter().for_each(|locks| self.observe(Observation::Nested { thread, locks }));
     }
 
     pub(super) fn look_ahead_of_sleeper(&mut self, thread: Thread) {

@@ -12,10 +12,6 @@ impl Session {
         if self.lookahead.may_be_ordered(view, first.bytes.address, sides) {
             return None;
         }
-        let [ours, theirs] = snapshots.map(|snapshot| self.lookahead.held(view, snapshot));
-        if ours.iter().any(|a| theirs.iter().any(|b| a.lock == b.lock)) {
-            return None;
-        }
         let meeting = self.meeting(first, second, first.bytes);
         let mut collision = self.collision(meeting, [self.catch(first)?, self.catch(second)?], None)?;
         collision.key.is_near_miss = true;

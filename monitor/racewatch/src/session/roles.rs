@@ -3,7 +3,7 @@
 use racewatch_code::calls::{self, Call};
 use racewatch_engine::triage::Code;
 use racewatch_lookahead::{Module, access};
-use racewatch_model::{Access, FileAddr, Form};
+use racewatch_model::{Access, Addr, FileAddr, Form, Operand, Reg, Registers};
 
 /// The C library's functions that POSIX does not require to be safe for threads, as they keep their result or their
 /// position in a static buffer.
@@ -38,12 +38,21 @@ const GO_COPIES: [&str; 7] =
 const GO_MAPS: [&str; 4] = ["mapassign", "mapaccess", "mapdelete", "mapiter"];
 const STANDARD_LIBRARIES: [&str; 3] = ["libstdc++.", "libc++.", "libstd-"];
 
+/// This near the end of a page, string functions round their pointers down, and so read ahead of the string too.
+const LONGEST_STRIDE: u64 = 256;
+
 pub struct Role {
     pub code: Code,
     /// The library function that the program called.
     pub via: Option<String>,
     /// The innermost frame that is neither the runtime's nor the standard library's.
     pub program_frame: usize,
+}
+
+/// Whether a string function's load begins at `byte`, where one of its arguments points. That byte it really needs.
+pub fn scans_from(access: &Access, registers: &Registers, byte: Addr) -> bool {
+    let is_at = |reg| access.operand == Operand::at(Some(reg), 0, access.operand.length) && registers[reg] == byte.0;
+    (is_at(Reg::RDI) || is_at(Reg::RSI)) && byte.0 % 4096 < 4096 - LONGEST_STRIDE
 }
 
 /// `stack` starts with the accessing instruction.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use racewatch_lookahead::{LiveMemory, Space, View};
+use racewatch_lookahead::{Homes, LiveMemory, Space, View};
 use racewatch_model::{Addr, Pid, ThreadCounters, report};
 use racewatch_probe::{Error, Kernel, Process, ThreadState, Threads};
 
@@ -25,6 +25,7 @@ pub struct Target {
     pub process: Process,
     pub space: Space,
     pub states: Vec<ThreadState>,
+    pub homes: Homes,
     pub globals: Globals,
     pub sleepers: Sleepers,
     pub exec_id: u64,
@@ -108,6 +109,7 @@ impl Targets {
             process,
             space: Space::new(pid, Vec::new(), Vec::new()),
             states: Vec::new(),
+            homes: Homes::default(),
             globals: Globals::default(),
             sleepers: Sleepers::default(),
             exec_id: u64::MAX,
@@ -206,6 +208,9 @@ impl Targets {
         if self.listed.len() < MAX_LISTED && !self.listed.contains(&listing) {
             self.listed.push(listing);
         }
+        // Go's thread pointers lead into its heap.
+        let is_go = space.modules().iter().any(|loaded| loaded.module.image.is_go());
+        target.homes = target.states.iter().filter(|_| !is_go).map(|state| state.registers.fs_base).collect();
         target.map_expires = now + MAP_LIFETIME * (1 + space.mapping_count() as u32 / 100);
         (target.space, target.exec_id, target.layout) = (space, first.exec_id, first.layout);
     }

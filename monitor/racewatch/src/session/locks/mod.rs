@@ -69,7 +69,10 @@ impl Session {
     pub(super) fn locks_held(&mut self, snapshot: &Snapshot) -> Vec<NamedLock> {
         let Some(target) = self.targets.get(snapshot.thread.pid) else { return Vec::new() };
         let held = self.locks.holders.held(&mut self.lookahead, target.view(), snapshot, |_| true);
-        let name = |it: &Holding| NamedLock::new(&self.catalogue, &target.space, it.lock, kind_of(it.shared), None);
+        let name = |it: &Holding| {
+            let shared = it.shared || self.lookahead.holds_as_reader(target.view(), snapshot, it.lock);
+            NamedLock::new(&self.catalogue, &target.space, it.lock, kind_of(shared), None)
+        };
         held.iter().filter(|holding| holding.is_sure).map(name).collect()
     }
 }
