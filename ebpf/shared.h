@@ -72,6 +72,7 @@ struct parking {
     __u64 registers;
     __u64 ip;
     __u64 switches;
+    __u64 pid;
 };
 
 struct watch {

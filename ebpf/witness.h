@@ -12,6 +12,8 @@
 
 // After a meeting or a change the holder stays this long, so that the two threads do not resume in step.
 #define PARTING_NS 25000
+// A thread that has met the holder must still leave its trap before it writes, which is slow on some hypervisors.
+#define ANSWER_NS 120000
 #define LONGEST_HERALDED_NS 3000000
 #define NEWBORN_NS 20000000
 #define PAGE_OFFSET_MASK 4095
@@ -105,9 +107,11 @@ static __always_inline bool stays_parked(struct watch *watch, __u64 hold, const 
     struct pt_regs *registers = (void *)watch->parking.registers;
     bool is_off = !BPF_CORE_READ_BITFIELD_PROBED(task, on_cpu);
     __u64 switches = BPF_CORE_READ(task, nvcsw) + BPF_CORE_READ(task, nivcsw) - watch->parking.switches;
-    if (is_off && switches == 1 && BPF_CORE_READ(registers, ip) == watch->parking.ip)
+    // A thread that has ended leaves its memory to the next one that starts.
+    bool is_gone = BPF_CORE_READ(task, pid) != watch->parking.pid;
+    if (!is_gone && is_off && switches == 1 && BPF_CORE_READ(registers, ip) == watch->parking.ip)
         return true;
-    if (switches || watch->holder.tid == hit->tid)
+    if (is_gone || switches || watch->holder.tid == hit->tid)
         __sync_val_compare_and_swap(&watch->hold, hold, HOLD_FREE);
     return false;
 }
@@ -141,8 +145,9 @@ static long wait_a_moment(__u32 round, struct wait *wait) {
     if (polls && !read_value(&value, wait->address, wait->size) && value != wait->value)
         wait->overtaken = true, wait->changed = value;
     bool met = *(volatile __u64 *)&watch->hold % HOLD_STATES == HOLD_MET;
-    if ((met || wait->overtaken) && wait->until_ns > now + PARTING_NS)
-        wait->until_ns = now + PARTING_NS;
+    __u64 stay_ns = wait->size && !wait->overtaken ? ANSWER_NS : PARTING_NS;
+    if ((met || wait->overtaken) && wait->until_ns > now + stay_ns)
+        wait->until_ns = now + stay_ns;
     return now >= wait->until_ns;
 }
 
@@ -196,7 +201,7 @@ static __always_inline void park(void *context, struct watch *watch, struct reco
     hit->hold = watch->hold / HOLD_STATES;
     hit->flags |= HIT_HELD | HIT_PARKED;
     emit_snapshot(hit, STACK_CHUNKS, BPF_RB_NO_WAKEUP);
-    watch->parking = (struct parking){0, bpf_task_pt_regs(task), hit->ip, task->nvcsw + task->nivcsw};
+    watch->parking = (struct parking){0, bpf_task_pt_regs(task), hit->ip, task->nvcsw + task->nivcsw, task->pid};
     __sync_lock_test_and_set(&watch->parking.task, (__u64)task);
     call_reflex(context, hit, hit->address);
 }

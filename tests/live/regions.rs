@@ -88,6 +88,15 @@ fn a_use_before_initialisation_is_found_though_the_new_thread_waits_for_its_pare
     assert!(is_on_marks(&finding, name), "{finding:#?}");
 }
 
+#[test]
+#[ignore = "needs root"]
+fn a_teardown_that_comes_long_after_a_new_threads_read_is_found() {
+    let name = "order_closed_before_flush.c";
+    let program = Program::build(name);
+    let finding = watch_for(&program.start().pid(), &["--until", "any"], |it| it.kind == Kind::OrderViolation);
+    assert!(is_on_marks(&finding, name), "{finding:#?}");
+}
+
 /// On one CPU every hold that is met is a parked one, and each write here is followed at once by what orders it.
 #[test]
 #[ignore = "needs root"]

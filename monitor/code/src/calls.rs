@@ -29,8 +29,11 @@ pub enum Call {
     Exchange,
     /// Writes the time, as seconds and a fraction, to where this argument points.
     Clock(Reg),
-    /// Starts a thread, and passes it this argument.
-    Spawn(Reg),
+    /// Starts a thread at `routine`, and passes it `argument`.
+    Spawn {
+        routine: Reg,
+        argument: Reg,
+    },
     NoReturn,
     /// Offers the CPU to other threads.
     Yield,
@@ -102,8 +105,8 @@ fn c_runtime(name: &str) -> Option<Call> {
         "pthread_cond_signal" | "pthread_cond_broadcast" | "cnd_signal" | "cnd_broadcast" | "sem_post" => Call::Signal,
         "clock_gettime" => Call::Clock(Reg::RSI),
         "gettimeofday" => Call::Clock(Reg::RDI),
-        "pthread_create" => Call::Spawn(Reg::RCX),
-        "thrd_create" => Call::Spawn(Reg::RDX),
+        "pthread_create" => Call::Spawn { routine: Reg::RDX, argument: Reg::RCX },
+        "thrd_create" => Call::Spawn { routine: Reg::RSI, argument: Reg::RDX },
         "malloc"
         | "calloc"
         | "realloc"

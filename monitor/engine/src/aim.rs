@@ -117,15 +117,17 @@ fn pair(candidate: &Candidate, [a, b]: [&SiteInfo; 2], sites: &Sites) -> Option<
     let is_awaitable =
         !b.access.writes() && a.rate().is_some_and(|rate| rate >= AWAITABLE) && (a.is_foreign || a.is_rarer(b, UNEVEN));
     let is_alone = a.access.id() == b.access.id();
+    // Whoever gets an object may well make the same update to it, which a watch by site shows.
+    let lacks_partner = a.is_foreign && is_alone && (!a.is_update() || tries % 4 >= 2 && !candidate.is_bare());
     let for_readers = || latest.map(|bytes| Draft { needs: Needs::Everyone, ..survey(data(bytes, false), 12, window) });
     let other = match candidate.traffic {
         // Follow-ups need a thread to stand before its access, which only a watch by site gives.
         _ if candidate.follow_ups > 0 && (!is_lopsided || tries % 2 == 0) => None,
         // Whoever got the object has yet to come by, and may be a thread that is only just starting.
-        _ if a.is_foreign && is_alone && tries % 2 == 1 && candidate.needs_survey() => for_readers(),
-        _ if a.is_foreign && is_alone && tries % 4 != 3 => from_rare_side(a),
+        _ if lacks_partner && tries % 2 == 1 && candidate.needs_survey() => for_readers(),
+        _ if lacks_partner && tries % 4 != 3 => from_rare_side(a),
         // Where readers never come by after the write, as with a teardown, it is the write that has to catch up.
-        _ if is_awaitable && candidate.awaits_writer() => preempted(b, Stop::After, time_for(1, a)),
+        _ if is_awaitable && candidate.awaits_writer(a) => preempted(b, Stop::After, time_for(1, a)),
         _ if is_lopsided && tries % 8 != 7 => from_rare_side(rarer),
         Traffic::Unknown => None,
         // Among many objects no one is touched often, but a few hundred addresses soon have one in common.
@@ -204,21 +206,26 @@ fn by_site(candidate: &Candidate, [a, b]: [&SiteInfo; 2], sites: &Sites) -> Draf
         }
         add(site.approach(), distant_load.is_none() && merit(site, other) >= merit(other, site));
     }
-    // A thread that is preempted after its write wounds nothing, and gives way to a partner that waits for its CPU.
+    // A thread that is preempted after its access wounds nothing, and gives way to a partner that waits for its CPU.
     // An update takes turns, since only a hold before it can show that it is lost.
-    let gives_way = candidate.follow_ups == 0 && a.ends_region() && (!a.is_update() || candidate.tries % 3 != 1);
-    // Threads that feed each other keep their distance, so after a few tries a hold lasts until the partner's next access.
-    let partners_gap = b.rate().filter(|_| candidate.tries >= 3).map_or(0.0, f64::recip);
-    let patience = Duration::from_secs_f64(partners_gap).clamp(SITE_PATIENCE, LONGEST_PATIENCE);
-    let echo = Aim::Echo { access: a.access, stop: Stop::After, patience };
-    let held_write = Aim::Site { approach: a.approach(), hold: Hold::ALWAYS };
+    let (leader, patience) = leader(candidate, [a, b]);
+    let gives_way =
+        candidate.follow_ups == 0 && leader.ends_region() && (!leader.is_update() || candidate.tries % 3 != 1);
+    let echo = Aim::Echo { access: leader.access, stop: Stop::After, patience };
+    let is_long = patience > SITE_PATIENCE;
+    let is_leader = |aim: &Aim| matches!(*aim, Aim::Site { approach, hold } if approach == leader.approach() && (is_long || hold == Hold::ALWAYS));
     if gives_way
         && candidate.is_bare()
         && aims.len() < SLOTS
         && !aims.iter().any(|aim| aim.shares_address_with(&echo))
-        && let Some(aim) = aims.iter_mut().find(|aim| **aim == held_write)
+        && let Some(position) = aims.iter().position(is_leader)
     {
-        *aim = Aim::Herald(a.approach());
+        for aim in &mut aims {
+            if let (Aim::Site { hold, .. }, true) = (aim, is_long) {
+                *hold = Hold::NEVER;
+            }
+        }
+        aims[position] = Aim::Herald(leader.approach());
         aims.push(echo);
     }
     let is_seldom = [a, b].iter().all(|site| site.rate().is_some_and(|rate| rate < FREQUENT));
@@ -236,6 +243,20 @@ fn by_site(candidate: &Candidate, [a, b]: [&SiteInfo; 2], sites: &Sites) -> Draf
     let seeds = if candidate.tries < 2 && [a, b].iter().any(|site| site.is_little_known()) { 2 } else { 0 };
     let window = time_for(holds.max(3), a).max(time_for(holds.max(3), b));
     Draft { way: Way::BySite, aims, needs: Needs::Everyone, executors: executors(&[a, b]), window, traps, holds, seeds }
+}
+
+/// Whom to park after its access, and for how long. Threads that feed each other keep their distance, so a hold
+/// spans it. Where the write comes last, as in a teardown, it is the other side that has to wait.
+fn leader<'a>(candidate: &Candidate, [a, b]: [&'a SiteInfo; 2]) -> (&'a SiteInfo, Duration) {
+    let spanning = |gap: Duration| (gap * 3 / 2).clamp(SITE_PATIENCE, LONGEST_PATIENCE);
+    let has_turn = |after_b| {
+        let is_nearer = candidate.gaps[0].is_none_or(|after_a| after_b < after_a);
+        (SITE_PATIENCE..LONGEST_PATIENCE).contains(&after_b) && is_nearer == (candidate.tries % 3 != 0)
+    };
+    match candidate.gaps {
+        [_, Some(after_b)] if !a.is_update() && has_turn(after_b) => (b, spanning(after_b)),
+        [after_a, _] => (a, after_a.map_or(SITE_PATIENCE, spanning)),
+    }
 }
 
 fn executors(sites: &[&SiteInfo]) -> SmallVec<[Thread; 8]> {
@@ -332,6 +353,21 @@ mod tests {
         assert_eq!(stops(1, 50_000), [write; 7]);
         assert_eq!(stops(2000, 2000), [write; 7]);
         assert_eq!(stops(50_000, 1), [(Action::Read, Stop::Before); 7]);
+    }
+
+    #[test]
+    fn a_hold_spans_the_distance_at_which_the_partner_follows() {
+        let (candidate, sites) = bare_pair([(Action::Write, Form::Plain, 800), (Action::Read, Form::Plain, 800)]);
+        let parked = |micros: [u64; 2], tries| {
+            let gaps = micros.map(|it| Some(Duration::from_micros(it)));
+            match draft(&Candidate { gaps, tries, ..candidate.clone() }, &sites).unwrap().aims[..] {
+                [.., Aim::Echo { access, patience, .. }] => (access.action, patience.as_micros()),
+                ref other => panic!("{other:?}"),
+            }
+        };
+        assert_eq!([2, 3].map(|tries| parked([400, 900], tries)), [(Action::Write, 600), (Action::Read, 1350)]);
+        assert_eq!([2, 3].map(|tries| parked([900, 400], tries)), [(Action::Read, 600), (Action::Write, 1350)]);
+        assert_eq!(parked([20, 20], 4), (Action::Write, 150));
     }
 
     #[test]

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use racewatch_model::report::{Action, Verdict};
-use racewatch_model::{AccessId, Bytes, Form, Hold, Link, Location, Pid, Site, Thread};
+use racewatch_model::{AccessId, Bytes, Form, Hold, Link, Location, Pid, Site, Stored, Thread};
 
 use crate::sites::{SiteInfo, Sites};
 
@@ -67,10 +67,14 @@ pub(crate) struct Candidate {
     pub guarded: u64,
     /// How often traps, and no guess, have shown two threads on the same bytes.
     pub near_misses: u64,
+    /// How soon, as a rule, another thread came to the same bytes after the first site, and after the second.
+    pub gaps: [Option<Duration>; 2],
     pub traffic: Traffic,
     /// The hits of the latest watch by site were several, and on different objects.
     pub is_spread: bool,
     pub tries: u32,
+    /// A watch with fuses has measured its traffic, so the next may reach threads that have yet to start.
+    pub is_measured: bool,
     /// The values at which no held thread has been overtaken yet. It starts anew when none of them turns up.
     pub untried: Hold,
     /// The number of the latest try at which a survey of its bytes saw any access.
@@ -102,9 +106,11 @@ impl Candidate {
             bare: 0,
             guarded: 0,
             near_misses: 0,
+            gaps: [None; 2],
             traffic: Traffic::Unknown,
             is_spread: false,
             tries: 0,
+            is_measured: false,
             untried: Hold::ALWAYS,
             surveyed: None,
             silences: 0,
@@ -139,9 +145,11 @@ impl Candidate {
         self.is_spread && self.near_misses < NEAR_MISSES && self.tries <= CENSUSES
     }
 
-    /// Whether the reader is to be held for once, as holds of the writer have come up empty.
-    pub fn awaits_writer(&self) -> bool {
-        self.is_bare() && self.collisions == 0 && self.tries >= 4 && self.tries.is_multiple_of(2)
+    /// Whether the reader is to be held for once, as holds of the writer have come up empty. A store of zero is
+    /// likely to be a teardown, after which no reader comes by.
+    pub fn awaits_writer(&self, write: &SiteInfo) -> bool {
+        let first = if write.access.stored == Some(Stored::Constant(0)) { 2 } else { 4 };
+        self.is_bare() && self.collisions == 0 && self.tries >= first && self.tries.is_multiple_of(2)
     }
 
     /// Whether an ordering between its threads is to be looked for.
@@ -183,7 +191,8 @@ impl Candidate {
 
     fn odds(&self, [a, b]: [&SiteInfo; 2]) -> f32 {
         let known = if a.reported && self.verdict.is_none() || a.settled || b.settled { 0.1 } else { 1.0 };
-        let presence = a.presence().min(b.presence());
+        let is_reuse = b.is_per_task && (a.is_per_task || self.is_region());
+        let presence = a.presence().min(b.presence()) * if is_reuse { 0.05 } else { 1.0 };
         if let Some(link) = a.access.entry() {
             // Only a lost update pages, and correct programs are full of the other kinds of region.
             let odds = match link {
@@ -210,10 +219,11 @@ impl Candidate {
             _ => 1.0,
         };
         let is_atomic = |site: &SiteInfo| site.access.form == Form::Atomic;
+        let is_runtimes_write = |site: &SiteInfo| site.in_runtime && site.access.writes();
         let form = match () {
             _ if a.in_runtime && b.in_runtime => 0.05,
             // Mostly the allocator clearing memory that the program gets later.
-            _ if a.in_runtime && !self.bytes.is_some_and(|bytes| bytes.global) => 0.2,
+            _ if [a, b].into_iter().any(is_runtimes_write) && !self.bytes.is_some_and(|bytes| bytes.global) => 0.2,
             _ if is_atomic(a) && !b.access.writes() => 0.02,
             _ if b.access.writes() && (a.is_update() || b.is_update()) => 4.0,
             _ if is_atomic(a) || is_atomic(b) => 0.05,

@@ -20,6 +20,8 @@ pub(crate) struct Plan {
     pub watch: Watch,
     /// What it costs while armed, in seconds a second.
     pub price: f64,
+    /// It leaves out the threads that are yet to start, so a site that it does not see may run all the same.
+    pub is_prelude: bool,
 }
 
 pub(crate) struct Recruiter<'a> {
@@ -39,7 +41,8 @@ impl<'a> Recruiter<'a> {
     pub fn plan(&mut self, candidate: &Candidate, draft: &Draft, id: WatchId) -> Option<Plan> {
         let crew = self.awake(candidate, draft);
         // Inherited events have no fuse, so they go only where a fused watch has found the rate to be low.
-        let inherits = |activity: &Activity| candidate.tries > 0 && !candidate.hot && activity.spawn_rate >= 1.0;
+        let spawns = |activity: &Activity| activity.spawn_rate >= 1.0;
+        let inherits = |activity: &Activity| candidate.is_measured && !candidate.hot && spawns(activity);
         let registers = draft.aims.iter().filter(|aim| !matches!(aim, Aim::Late { .. })).count();
         let prices = self.prices;
         let price =
@@ -72,7 +75,8 @@ impl<'a> Recruiter<'a> {
             holds: draft.holds,
             seeds: draft.seeds,
         };
-        (!armed.is_empty()).then_some(Plan { way: draft.way, watch, price: switching })
+        let is_prelude = !candidate.is_measured && armed.iter().any(|activity| spawns(activity));
+        (!armed.is_empty()).then_some(Plan { way: draft.way, watch, price: switching, is_prelude })
     }
 
     /// A random choice of the threads that ran lately, and those that are known to come by.

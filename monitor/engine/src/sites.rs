@@ -23,6 +23,8 @@ pub(crate) struct SiteInfo {
     pub in_runtime: bool,
     /// It stores to an object that another thread has: one that was just given to it, or one on its stack.
     pub is_foreign: bool,
+    /// A new thread makes it on memory that was set aside for that thread, so meetings there are mostly reuse.
+    pub is_per_task: bool,
     pub gap_before: u32,
     pub gap_after: u32,
     /// How often it was foreseen, and how often with an exclusive lock held.
@@ -203,6 +205,7 @@ impl Sites {
                 source: None,
                 in_runtime: sighting.in_runtime,
                 is_foreign: false,
+                is_per_task: false,
                 gap_before: u32::MAX,
                 gap_after: u32::MAX,
                 foreseen: 0,

@@ -27,7 +27,7 @@ mod value;
 mod vectors;
 mod walk;
 
-use racewatch_model::{Access, Addr, NestedLocks, Pid, Sighting, Site, Snapshot, Tid};
+use racewatch_model::{Access, Addr, NestedLocks, Offspring, Pid, Sighting, Site, Snapshot, Tid};
 use rustc_hash::FxHashMap;
 
 pub use crate::homes::{Homes, Visits};
@@ -66,6 +66,7 @@ pub struct Foresight {
     pub nestings: Vec<NestedLocks>,
     /// Its unlocked stores to objects that it has just given to another thread.
     pub late_stores: Vec<Sighting>,
+    pub offspring: Option<Offspring>,
 }
 
 pub struct Lookahead {
@@ -95,7 +96,8 @@ impl Lookahead {
         let sightings = trace.sightings().chain(regions::entries(&trace)).collect();
         let late_stores =
             trace.late_stores.iter().map(|&(store, odds)| Sighting { odds, ..Sighting::bare(store, None) });
-        Foresight { sightings, nestings: locks::nesting_places(view, &trace), late_stores: late_stores.collect() }
+        let nestings = locks::nesting_places(view, &trace);
+        Foresight { sightings, nestings, late_stores: late_stores.collect(), offspring: trace.offspring }
     }
 
     /// For a thread that stands before a load: the store to the same bytes that is sure to follow,

@@ -41,6 +41,7 @@ pub(crate) fn is_fresh(address: u64) -> bool {
     (FRESH..FRESH + (1 << 44)).contains(&address)
 }
 
+#[derive(Clone)]
 pub(crate) struct Memory<'a> {
     view: View<'a>,
     snapshot: &'a Snapshot,
@@ -79,6 +80,11 @@ impl<'a> Memory<'a> {
             }
         }
         memory
+    }
+
+    /// What a thread that starts now would see. Its allocations are not those that this one goes on to make.
+    pub fn for_new_thread(&self) -> Self {
+        Self { allocations: self.allocations + (1 << 16), ..self.clone() }
     }
 
     /// The address of memory that nothing else uses.

@@ -1,6 +1,6 @@
 //! The record of one run: its shared accesses, and what became of the values that it loaded.
 
-use racewatch_model::{Access, AccessId, Addr, Bytes, Form, Sighting, Source};
+use racewatch_model::{Access, AccessId, Addr, Bytes, Form, Offspring, Sighting, Source};
 use rustc_hash::FxHashMap;
 
 use crate::Poll;
@@ -62,6 +62,7 @@ pub(crate) struct Trace {
     pub spawns: Vec<Point>,
     /// Unlocked stores to objects that the run has given away, each with the odds that it runs.
     pub late_stores: Vec<(Access, f32)>,
+    pub offspring: Option<Offspring>,
     /// The site that the run looks out for has met a new object whose field the run had set already.
     pub meets_own_value: bool,
     /// For each full fence, how many steps came before it.
@@ -94,6 +95,7 @@ impl Trace {
             frees: Vec::new(),
             spawns: Vec::new(),
             late_stores: Vec::new(),
+            offspring: None,
             meets_own_value: false,
             fences: Vec::new(),
             calls_kernel: false,

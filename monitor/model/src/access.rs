@@ -243,6 +243,15 @@ impl Sighting {
     }
 }
 
+/// What a thread will do that another is about to start.
+#[derive(Clone, Debug)]
+pub struct Offspring {
+    /// Accesses to the same bytes before the parent waits: the parent's, and the new thread's.
+    pub rivals: Vec<[Sighting; 2]>,
+    /// Its accesses to memory that was set aside for it. The next such thread often gets the same addresses.
+    pub own: Vec<Sighting>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Source {
     pub load: Access,

@@ -13,7 +13,8 @@ mod snapshot;
 mod watch;
 
 pub use access::{
-    Access, AccessId, Bytes, Form, Length, Location, Lockset, Memory, Operand, Sighting, Source, Stored, Thread,
+    Access, AccessId, Bytes, Form, Length, Location, Lockset, Memory, Offspring, Operand, Sighting, Source, Stored,
+    Thread,
 };
 pub use ids::{Addr, BuildId, FileAddr, ModuleId, Pid, Site, Tid};
 pub use lock::{Lock, NestedLocks, Nesting};

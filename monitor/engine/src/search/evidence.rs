@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use racewatch_model::report::{Kind, Verdict};
-use racewatch_model::{AccessId, Bytes, Form, Location, Memory, NestedLocks, Pid, Sighting, Site, Thread, WatchId};
+use racewatch_model::{
+    AccessId, Bytes, Form, Location, Memory, NestedLocks, Offspring, Pid, Sighting, Site, Thread, WatchId,
+};
 
 use super::outcome::{AWAITING_VERDICT, neighbourhood};
 use super::{Search, Trap};
@@ -75,6 +77,19 @@ impl Search {
         self.sites.learn(Some(thread), store, true);
         self.sites.get_mut(id).into_iter().for_each(|site| site.is_foreign |= store.odds > 0.2);
         self.queue.update(Subject::Pair(id, id), thread.pid, &self.sites, |_| {});
+    }
+
+    /// The parent stands for both, since its children inherit its breakpoints.
+    pub(super) fn spawning(&mut self, parent: Thread, Offspring { rivals, own }: &Offspring) {
+        for sighting in own {
+            self.sites.learn(None, sighting, false);
+            self.sites.get_mut(sighting.access.id()).into_iter().for_each(|site| site.is_per_task = true);
+        }
+        for sides in rivals {
+            sides.iter().for_each(|side| self.sites.learn(Some(parent), side, false));
+            let subject = Subject::pair(sides[0].access.id(), sides[1].access.id());
+            self.queue.update(subject, parent.pid, &self.sites, |candidate| candidate.bare += 1);
+        }
     }
 
     pub(super) fn changed(&mut self, pid: Pid, bytes: Bytes, in_runtime: bool) {

@@ -15,8 +15,8 @@ use std::time::Duration;
 
 use racewatch_model::report::Coverage;
 use racewatch_model::{
-    AccessId, Aim, Bytes, Hold, Location, NestedLocks, Pid, Prices, Sighting, Site, Thread, ThreadCounters, Usage,
-    Watch, WatchId,
+    AccessId, Aim, Bytes, Hold, Location, NestedLocks, Offspring, Pid, Prices, Sighting, Site, Thread, ThreadCounters,
+    Usage, Watch, WatchId,
 };
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -56,6 +56,11 @@ pub enum Observation<'a> {
     ForeignStore {
         thread: Thread,
         store: Sighting,
+    },
+    /// Looking ahead saw a thread start another.
+    Spawning {
+        parent: Thread,
+        offspring: &'a Offspring,
     },
     /// Looking ahead saw a thread take one lock inside another.
     Nested {
@@ -166,6 +171,13 @@ struct SlowCopies {
     armed_for: f64,
 }
 
+impl SlowCopies {
+    /// In seconds a second.
+    fn price(&self) -> f64 {
+        self.cost / self.armed_for
+    }
+}
+
 #[derive(Default)]
 struct Totals {
     started: u64,
@@ -214,6 +226,7 @@ impl Search {
             Observation::Host { span, others } => self.host.update(now, span, others),
             Observation::Foreseen { thread, sightings } => self.foreseen(now, thread, sightings),
             Observation::ForeignStore { thread, store } => self.foreign_store(thread, &store),
+            Observation::Spawning { parent, offspring } => self.spawning(parent, offspring),
             Observation::Nested { thread, locks } => self.nested(thread, locks),
             Observation::NewNesting(watch) => self.new_nesting(watch),
             Observation::Sampled { thread, sighting } => self.sighted(thread, &sighting, false),

@@ -12,8 +12,8 @@ use crate::candidate::{Subject, Traffic};
 use crate::queue::Ticket;
 use crate::sites::SiteInfo;
 
-/// A watch that has run out of traps this soon was on a hot site.
-const HOT: Duration = Duration::from_millis(2);
+/// A watch that has run out of traps at this pace was on a hot site.
+const HOT: Duration = Duration::from_micros(50);
 /// A number of hits in one watch.
 const OFTEN: usize = 16;
 /// A verdict takes a moment, and the pair is not held again meanwhile.
@@ -29,6 +29,7 @@ pub(super) struct Running {
     pub ticket: Ticket,
     pub way: Way,
     pub price: f64,
+    pub is_prelude: bool,
     pub weight: f32,
     pub began: Duration,
     pub ending: bool,
@@ -46,15 +47,23 @@ impl Running {
         self.watch.probes.iter().any(|probe| matches!(probe.aim, Aim::Data { .. }))
     }
 
-    /// How many times a thread came to bytes that another had just touched, one of the two writing.
-    fn near_misses(&self) -> usize {
+    /// Each trap on bytes that another thread had just touched, one of the two writing, after the latest such touch.
+    fn near_misses(&self) -> impl Iterator<Item = [&Trap; 2]> {
         let conflict = |a: &Trap, b: &Trap| {
             let overlap = a.sighting.bytes.zip(b.sighting.bytes).and_then(|(a, b)| a.overlap(&b));
             a.thread != b.thread && overlap.is_some() && a.sighting.access.conflicts_with(&b.sighting.access)
         };
-        (1..self.traps.len())
-            .filter(|&n| self.traps[..n].iter().any(|earlier| conflict(earlier, &self.traps[n])))
-            .count()
+        self.traps.iter().enumerate().filter_map(move |(n, later)| {
+            Some([self.traps[..n].iter().rfind(|earlier| conflict(earlier, later))?, later])
+        })
+    }
+
+    /// The median time from one access to the other thread's.
+    fn gap(&self, order: [AccessId; 2]) -> Option<Duration> {
+        let in_order = self.near_misses().filter(|traps| traps.map(|trap| trap.sighting.access.id()) == order);
+        let mut gaps: Vec<_> = in_order.map(|[earlier, later]| later.time.saturating_sub(earlier.time)).collect();
+        gaps.sort_unstable();
+        gaps.get(gaps.len().saturating_sub(1) / 2).copied()
     }
 
     /// A sweep over one array touches many bytes too, but close together.
@@ -129,9 +138,16 @@ impl Search {
     }
 
     fn learn_from(&mut self, running: &Running, usage: Usage) {
-        let (lasted, near_misses) = (running.lasted(&usage), running.near_misses());
+        let (lasted, near_misses) = (running.lasted(&usage), running.near_misses().count());
         let candidate = self.queue.get_mut(running.ticket);
-        for id in running.measured(candidate.subject) {
+        let measured = running.measured(candidate.subject);
+        candidate.is_measured = true;
+        candidate.hot =
+            usage.traps >= running.watch.traps.into() && lasted < HOT * running.watch.traps.max(OFTEN as u32);
+        if running.is_prelude && !candidate.hot && measured.iter().any(|&id| running.hits_of(id) == 0) {
+            return;
+        }
+        for id in measured {
             let hits = running.hits_of(id);
             self.sites.get_mut(id).into_iter().for_each(|site| site.measured(hits, lasted));
         }
@@ -149,7 +165,6 @@ impl Search {
             candidate.untried = Hold::ALWAYS;
         }
         candidate.tries += 1;
-        candidate.hot = usage.traps >= running.watch.traps.into() && lasted < HOT;
         candidate.follow_ups = candidate.follow_ups.saturating_sub(1);
 
         let is_pair = matches!(candidate.subject, Subject::Pair(..));
@@ -162,6 +177,9 @@ impl Search {
         }
         if let (Way::BySite, Subject::Pair(a, b)) = (running.way, candidate.subject) {
             candidate.is_spread = running.is_spread();
+            for (gap, order) in candidate.gaps.iter_mut().zip([[a, b], [b, a]]) {
+                *gap = running.gap(order).or(*gap);
+            }
             candidate.traffic = match () {
                 _ if a == b
                     && running.collided.is_none()
@@ -223,10 +241,12 @@ impl Search {
             (Cost::Arming, usage.arming.as_secs_f64()),
         ];
         costs.iter().for_each(|&(cost, seconds)| self.budget.charge(cost, seconds));
+        let mut price = running.price;
         if running.watches_data() {
             let memory = (-armed_for / 2.0).exp();
             self.slow_copies.cost *= memory;
             self.slow_copies.armed_for = self.slow_copies.armed_for * memory + armed_for;
+            price += self.slow_copies.price();
         }
         let probes = running.watch.probes.len();
         self.totals.watches += if usage.armed > 0 { probes as u64 } else { 0 };
@@ -235,6 +255,6 @@ impl Search {
         self.totals.refused += u64::from(usage.refused);
         let opening = f64::from(usage.armed + 8) * self.prices.inherit.as_secs_f64();
         let registers = armed_for * probes as f64 / SLOTS as f64 * self.budget.rate() / 4.0;
-        costs.iter().map(|(_, seconds)| seconds).sum::<f64>() + running.price * armed_for + opening + registers
+        costs.iter().map(|(_, seconds)| seconds).sum::<f64>() + price * armed_for + opening + registers
     }
 }

@@ -115,7 +115,7 @@ impl Search {
             self.has_more = yields;
             return yields.then_some(Command::Disarm(least.watch.id));
         }
-        let Plan { way, watch, price } = plan;
+        let Plan { way, watch, price, is_prelude } = plan;
         self.last_lead = if weight >= STRONG { now } else { self.last_lead };
         self.queue.take(ticket);
         self.host.in_use(now);
@@ -131,6 +131,7 @@ impl Search {
             ticket,
             way,
             price,
+            is_prelude,
             weight,
             began: now,
             ending: false,
@@ -185,15 +186,13 @@ impl Search {
                 self.queue.rest(ticket, now + WRITER_KNOWN);
                 continue;
             }
-            // Long shots leave something in the account for a good candidate that turns up.
-            let reserve = if self.queue.strong_ready() > 0 { 0.0 } else { self.budget.savings_limit() / 3.0 };
-            if candidate.weight(&self.sites) < STRONG && self.budget.account.balance < reserve {
+            if candidate.weight(&self.sites) < STRONG && self.budget.account.balance < self.reserve() {
                 return None;
             }
             let mut recruiter = Recruiter {
                 threads: &self.threads,
                 prices: &self.prices,
-                data_price: self.slow_copies.cost / self.slow_copies.armed_for,
+                data_price: self.slow_copies.price(),
                 rng: &mut self.rng,
             };
             let id = WatchId(self.totals.started + 1);
@@ -203,6 +202,16 @@ impl Search {
             }
         }
         None
+    }
+
+    /// What long shots leave in the account: for a good candidate that turns up, and more for one that will be back.
+    fn reserve(&self) -> f64 {
+        let thirds = match () {
+            _ if self.queue.strong_ready() > 0 => 0.0,
+            _ if self.running.iter().any(|running| running.weight >= STRONG) => 2.0,
+            _ => 1.0,
+        };
+        self.budget.savings_limit() * thirds / 3.0
     }
 
     /// Whether every thread has the debug registers free, and no running watch is on the same address.

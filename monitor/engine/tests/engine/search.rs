@@ -34,6 +34,17 @@ fn locked(mut sighting: Sighting) -> Sighting {
     sighting
 }
 
+fn approach_of(probe: &Probe) -> Option<Approach> {
+    match probe.aim {
+        Aim::Site { approach, .. } | Aim::Herald(approach) => Some(approach),
+        _ => None,
+    }
+}
+
+fn site_of(probe: &Probe) -> Option<u64> {
+    approach_of(probe).map(|approach| approach.at.address.0)
+}
+
 /// Busy threads, in which every site that `is_hot` uses up a watch's traps at once, and no two accesses ever collide.
 struct World {
     search: Search,
@@ -99,11 +110,8 @@ impl World {
                 self.poll(TICK * 100);
             }
             for (watch, since) in self.armed.clone() {
-                let approaches = watch.probes.iter().filter_map(|probe| match probe.aim {
-                    Aim::Site { approach, .. } | Aim::Herald(approach) => Some(approach),
-                    _ => None,
-                });
-                let Some(hot) = approaches.into_iter().find(|approach| (self.is_hot)(approach.at)) else { continue };
+                let mut approaches = watch.probes.iter().filter_map(approach_of);
+                let Some(hot) = approaches.find(|approach| (self.is_hot)(approach.at)) else { continue };
                 for n in 0..watch.traps {
                     let sighting = Sighting::bare(hot.access, Some(bytes(hot.at.address.0 << 8)));
                     let trap = Trap {
@@ -135,7 +143,8 @@ impl World {
     }
 
     fn holds_at(&self, site: u64) -> u32 {
-        let is_at = |probe: &Probe| matches!(probe.aim, Aim::Site { approach, hold: Hold::ALWAYS } if approach.at.address.0 == site);
+        let is_at =
+            |probe: &Probe| site_of(probe) == Some(site) && matches!(probe.aim, Aim::Site { hold: Hold::ALWAYS, .. });
         self.history.iter().filter(|watch| watch.probes.iter().any(is_at)).map(|watch| watch.holds).sum()
     }
 }
@@ -174,9 +183,10 @@ fn nothing_is_asked_for_with_no_budget() {
 fn an_unlocked_update_goes_first_and_a_locked_one_still_gets_a_turn() {
     let mut world = World::new(0.01, 4, 1);
     world.foresee(&[0, 1], &[locked(update(0x20, 0x2000)), update(0x10, 0x1000)]);
-    world.run(Duration::from_millis(4));
-    assert!(world.holds_at(0x10) > 0 && world.holds_at(0x20) == 0);
     world.run(Duration::from_secs(20));
+    let first_with_holds = world.history.iter().find(|watch| watch.holds > 0).unwrap();
+    assert_eq!(site_of(&first_with_holds.probes[0]), Some(0x10));
+    assert_eq!((site_of(&world.history[0].probes[0]), world.history[0].holds), (Some(0x10), 0));
     assert!(world.holds_at(0x20) > 0);
 }
 
@@ -230,8 +240,7 @@ fn events_without_a_fuse_go_only_where_the_rate_was_measured_to_be_low() {
     world.run(Duration::from_secs(10));
     let inherited = |site: u64| {
         let probes = world.history.iter().flat_map(|watch| &watch.probes);
-        let at_site = probes
-            .filter(move |probe| matches!(probe.aim, Aim::Site { approach, .. } if approach.at.address.0 == site));
+        let at_site = probes.filter(move |probe| site_of(probe) == Some(site));
         at_site.map(|probe| !probe.inherited.is_empty()).collect::<Vec<_>>()
     };
     assert_eq!(inherited(0x10)[..2], [false, true]);
@@ -254,10 +263,7 @@ fn a_store_to_two_fields_at_once_conflicts_with_a_load_of_the_second() {
     world.foresee(&[0], &[Sighting::bare(access(1, Write, Form::Plain), Some(Bytes { size: 16, ..bytes(0x100) }))]);
     world.foresee(&[1], &[Sighting::bare(access(2, Read, Form::Plain), Some(bytes(0x108)))]);
     world.run(2 * TICK);
-    let sites = world.history[0].probes.iter().map(|probe| match probe.aim {
-        Aim::Site { approach, .. } => approach.at.address.0,
-        other => panic!("{other:?}"),
-    });
+    let sites = world.history[0].probes.iter().filter_map(site_of);
     assert_eq!(sites.collect::<Vec<_>>(), [1, 2]);
 }
 

@@ -94,7 +94,7 @@ fn call(module: &Module, instruction: &Instruction) -> Option<Op> {
         Some(Call::Signal) => Op::Signal,
         Some(Call::Free) => Op::Free,
         Some(Call::Copy { .. }) => Op::Access,
-        Some(Call::Exchange | Call::Spawn(_)) => Op::Call,
+        Some(Call::Exchange | Call::Spawn { .. }) => Op::Call,
         Some(_) => return None,
         None if name.starts_with("runtime.mapaccess") || name.starts_with("runtime.mapassign") => Op::Call,
         None if name.starts_with("runtime.chan") || name == "runtime.closechan" || name.starts_with("sync.") => {

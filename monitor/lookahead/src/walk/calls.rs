@@ -20,9 +20,10 @@ impl Walk<'_> {
         let has_arguments = self.steps > 1 && !self.returned;
         let is_go = || self.view.space.module_at(Addr(self.ip)).is_some_and(|loaded| loaded.module.image.is_go());
         self.trace.calls_kernel |= match callee {
-            Callee::Known(call) => matches!(call, Call::Exchange | Call::Spawn(_) | Call::Signal | Call::Wait),
+            Callee::Known(call) => matches!(call, Call::Exchange | Call::Spawn { .. } | Call::Signal | Call::Wait),
             _ => callee == Callee::Runtime && is_go(),
         };
+        self.is_overlapping &= !matches!(callee, Callee::Known(Call::Exchange | Call::Wait));
         let result = match callee {
             Callee::Transparent if has_arguments => return self.return_from_frame(),
             Callee::Known(Call::NoReturn) => {
@@ -39,7 +40,8 @@ impl Walk<'_> {
                     self.trace.yields += 1;
                     None
                 }
-                Call::Spawn(argument) => {
+                Call::Spawn { routine, argument } => {
+                    self.start_child(self.cpu.get(routine), self.cpu.get(argument));
                     self.hand_to_new_thread(self.cpu.get(argument).bits);
                     self.trace.spawns.extend(self.latest_call);
                     self.last_gap = self.time;

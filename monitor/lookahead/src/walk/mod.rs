@@ -4,11 +4,13 @@ mod calls;
 mod handover;
 mod locks;
 mod observe;
+mod offspring;
 
 use iced_x86::{ConditionCode, FlowControl, Instruction, InstructionInfoFactory, Mnemonic};
 use racewatch_model::{Addr, FileAddr, Reg, Site, Snapshot};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use self::offspring::{Child, Overlapping};
 use crate::cpu::Cpu;
 use crate::decoded::{Block, Callee, Decoded};
 use crate::memory::Memory;
@@ -117,18 +119,27 @@ pub(crate) struct Walk<'a> {
     assumed: Option<Addr>,
     /// Pointers to the objects that the run has given to other threads.
     handed_over: Vec<u64>,
+    /// A thread that the run has started, whether the two may still run side by side, and what this one did meanwhile.
+    child: Option<Child<'a>>,
+    is_overlapping: bool,
+    overlapping: Vec<Overlapping>,
 }
 
 impl<'a> Walk<'a> {
     pub fn new(view: View<'a>, snapshot: &'a Snapshot, knowledge: &'a mut Knowledge, manner: Manner) -> Self {
+        let cpu = Cpu::new(&snapshot.registers, Memory::new(view, snapshot));
+        Self::with(view, cpu, snapshot.registers.ip, knowledge, manner)
+    }
+
+    fn with(view: View<'a>, cpu: Cpu<'a>, ip: u64, knowledge: &'a mut Knowledge, manner: Manner) -> Self {
         let is_steady = manner == Manner::Following || manner == Manner::Exploring && knowledge.rng.f32() < STEADY;
         let rounds = if is_steady { 8 } else { knowledge.rng.u8(2..7) };
         Self {
             view,
             knowledge,
             manner,
-            cpu: Cpu::new(&snapshot.registers, Memory::new(view, snapshot)),
-            ip: snapshot.registers.ip,
+            cpu,
+            ip,
             returned: false,
             trace: Trace::new(),
             frames: vec![Frame::new(None, 0, 0, 1.0)],
@@ -146,6 +157,9 @@ impl<'a> Walk<'a> {
             sought: None,
             assumed: None,
             handed_over: Vec::new(),
+            child: None,
+            is_overlapping: false,
+            overlapping: Vec::new(),
         }
     }
 
@@ -182,9 +196,14 @@ impl<'a> Walk<'a> {
     }
 
     pub fn run_until(mut self, steps: u32, is_done: impl Fn(&Trace) -> bool) -> Trace {
+        self.go(steps, is_done);
+        self.trace.offspring = self.run_child(steps);
+        self.trace
+    }
+
+    fn go(&mut self, steps: u32, is_done: impl Fn(&Trace) -> bool) {
         self.frames.iter_mut().for_each(|frame| frame.deadline = steps);
         while self.steps < steps && !is_done(&self.trace) && self.advance().is_some() {}
-        self.trace
     }
 
     /// Gives up a random number of the frames that the thread is in, but never the outermost ones.

@@ -47,6 +47,7 @@ impl Walk<'_> {
                 self.trace.loaded(step);
             }
         }
+        self.track_overlap(loaded, instruction, touch);
         if let Some(stored) = touch.stored {
             self.track_handover(loaded, instruction, touch, stored.bits);
         }

@@ -100,3 +100,11 @@ fn a_store_is_late_only_between_a_handover_and_a_wait_and_with_no_lock() {
         assert_eq!(fields, [8], "{function}");
     }
 }
+
+#[test]
+fn a_new_thread_rivals_its_parent_only_between_its_start_and_the_join() {
+    let foresight = Lookahead::new(3).explore(PROGRAM.view(), &PROGRAM.entering("start_job", &[]), Place::Chosen);
+    let facts = |side: racewatch_model::Sighting| (side.access.writes(), side.access.operand.displacement);
+    let pairs: Vec<_> = foresight.offspring.unwrap().rivals.into_iter().map(|sides| sides.map(facts)).collect();
+    assert_eq!(pairs, [[(true, 8), (false, 8)]]);
+}

@@ -36,7 +36,11 @@ void copy_text(const char *from, size_t size) { memcpy(text, from, size); other 
 int main(void) {}
 
 struct job { long early, late, joined; } *volatile queued;
-static void *run_job(void *job) { return job; }
+static void *run_job(void *argument) {
+    volatile struct job *job = argument;
+    job->joined = job->early + job->late;
+    return NULL;
+}
 void start_job(void) {
     pthread_t thread;
     volatile struct job *job = malloc(sizeof *job);

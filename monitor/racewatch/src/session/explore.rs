@@ -19,7 +19,8 @@ impl Session {
         if !self.tally.sample(&target.space, snapshot) {
             return;
         }
-        let Foresight { sightings, nestings, late_stores } = self.lookahead.explore(target.view(), snapshot, place);
+        let Foresight { sightings, nestings, late_stores, offspring } =
+            self.lookahead.explore(target.view(), snapshot, place);
         let Visits { stores, locals } = target.homes.visits(&sightings);
         let thread @ Thread { pid, .. } = snapshot.thread;
         sightings.iter().for_each(|sighting| self.tally.ran_in(sighting.access.site.module));
@@ -28,6 +29,7 @@ impl Session {
             .into_iter()
             .chain(stores)
             .for_each(|store| self.observe(Observation::ForeignStore { thread, store }));
+        offspring.iter().for_each(|offspring| self.observe(Observation::Spawning { parent: thread, offspring }));
         locals.into_iter().for_each(|bytes| self.observe(Observation::Changed { pid, bytes, in_runtime: false }));
         nestings.into_iter().for_each(|locks| self.observe(Observation::Nested { thread, locks }));
     }
