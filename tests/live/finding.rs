@@ -173,6 +173,16 @@ fn correct_programs_that_look_guilty_never_page() {
 
 #[test]
 #[ignore = "needs root"]
+fn reusing_what_a_release_store_has_handed_over_never_pages() {
+    // With the source at hand, the built-in would be seen there.
+    let program = Program::build_with("clean_completion_flag.c", &["-fdebug-prefix-map=/=/nowhere/"]);
+    let report = program.start().attach(&["--budget", "20%", "--duration", "3s"]);
+    assert!(report.coverage.holds > 0, "{report:#?}");
+    assert!(report.findings.iter().all(|finding| finding.verdict != Verdict::Confirmed), "{report:#?}");
+}
+
+#[test]
+#[ignore = "needs root"]
 fn memcached_races_on_its_clock_and_serves_on() {
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string();
     let address = format!("127.0.0.1:{port}");

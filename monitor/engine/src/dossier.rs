@@ -48,8 +48,8 @@ impl Dossier {
     pub fn file(witnessed: &Witnessed, evidence: Evidence) -> Option<Arc<Value>> {
         witnessed.clues.as_ref()?;
         let conduct = evidence.conduct.iter().flat_map(|it| [it.updates, it.loses_updates, it.changes]);
-        let weight =
-            conduct.chain([true, evidence.varies, evidence.synchronises, evidence.races]).filter(|it| *it).count();
+        let facts = [true, evidence.varies, evidence.synchronises, evidence.races];
+        let weight = conduct.chain(facts).chain(evidence.is_done.map(|it| !it)).filter(|it| *it).count();
         serde_json::to_value(Self { format: FORMAT, weight, witnessed: witnessed.clone(), evidence }).ok().map(Arc::new)
     }
 

@@ -52,6 +52,8 @@ struct Entry {
     /// Where the first collision was, for as long as its process lasts.
     location: Option<Location>,
     synchronises: bool,
+    /// The stores that had been made already in every collision so far.
+    done: Option<Vec<AccessId>>,
     witnessed: Option<(Witnessed, Option<Ruling>)>,
     /// The evidence of the latest ruling, and its dossier.
     evidence: Option<Evidence>,
@@ -96,6 +98,11 @@ impl<K: Eq + std::hash::Hash> Ledger<K> {
         entry.location.get_or_insert(location);
         entry.count += 1;
         entry.count == 1
+    }
+
+    /// In the latest collision these `stores` had been made, and any other access was still to come.
+    pub fn saw_done(&mut self, key: K, stores: Vec<AccessId>) {
+        self.entry(key).done.get_or_insert_with(|| stores.clone()).retain(|store| stores.contains(store));
     }
 
     /// The word at `location` has been seen to be used for synchronisation.
@@ -155,6 +162,7 @@ impl<K: Eq + std::hash::Hash> Ledger<K> {
                     varies: entry.varies,
                     synchronises: entry.synchronises
                         || entry.location.is_some_and(|location| self.synchronising.contains(&location)),
+                    is_done: [first, other].map(|id| entry.done.as_ref().is_some_and(|done| done.contains(&id))),
                     races: last.into_iter().chain([first]).any(|end| races.contains(&(end, other))),
                 };
                 if entry.evidence.replace(evidence) != Some(evidence) {

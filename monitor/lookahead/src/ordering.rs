@@ -16,6 +16,11 @@ impl Lookahead {
             .into_iter()
             .zip(sides)
             .all(|(trace, (site, _))| trace.steps.iter().any(|step| step.point.site == site && step.time() > 1));
+        // The two may be on different objects, each with a lock of its own.
+        let are_locked = sides.iter().all(|&(_, snapshot)| {
+            let held = self.held(view, snapshot);
+            held.iter().any(|it| !it.shared && !self.holds_as_reader(view, snapshot, it.lock))
+        });
         let others = |site: Site| sides.iter().all(|side| side.0 != site);
         let stores = first.steps.iter().filter(|step| step.access().writes() && others(step.point.site));
         let [ours, theirs] = [(&first, sides[0].1), (&second, sides[1].1)].map(|(trace, snapshot)| {
@@ -28,6 +33,7 @@ impl Lookahead {
             second.steps.iter().filter(|step| (step.tested.is_some() || step.is_followed) && others(step.point.site));
         let mut acquired = loads.filter_map(|step| step.address()).chain(theirs);
         !comes_round
+            || are_locked
             || first.calls_kernel && second.calls_kernel
             || first.frees.iter().any(|block| address.0.wrapping_sub(block.0) < OBJECT_SIZE)
             || acquired.any(|word| released.contains(&word))

@@ -9,7 +9,7 @@ mod race;
 mod region;
 
 use racewatch_model::report::{Kind, Verdict};
-use racewatch_model::{Access, Shape};
+use racewatch_model::{Access, Form, Shape};
 use serde::{Deserialize, Serialize};
 
 pub use self::order::Disorder;
@@ -99,6 +99,9 @@ pub struct Conduct {
     /// How often a store was about to write the value that was there already, and whether ever another.
     pub repeats: u32,
     pub changes: bool,
+    /// It is a load that comes after another, tested load of the same bytes.
+    #[serde(default)]
+    pub follows_test: bool,
 }
 
 /// What the two threads were about.
@@ -127,6 +130,9 @@ pub struct Evidence {
     pub synchronises: bool,
     /// An end of the region and the other thread's access form a confirmed race.
     pub races: bool,
+    /// The side is a store that had been made already, each time that the two met.
+    #[serde(default)]
+    pub is_done: [bool; 2],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -165,6 +171,13 @@ impl Evidence {
 
     fn varies(&self) -> bool {
         self.varies || self.conduct.iter().any(|conduct| conduct.changes)
+    }
+
+    /// Whether side `n` may be a release, which the other thread saw with a load that was not watched before it went on.
+    fn may_hand_over(&self, n: usize) -> bool {
+        let Side { access, code, .. } = self.sides[1 - n];
+        let is_copy = code != Code::Program || access.form == Form::Bulk;
+        self.is_done[n] && (access.writes() || is_copy || self.conduct[1 - n].follows_test)
     }
 
     fn is_declared_atomic(&self) -> bool {

@@ -18,6 +18,7 @@ pub(super) fn rule(evidence: &Evidence) -> Ruling {
     let may_be_redundant = verdict == Verdict::Suspected
         && !evidence.varies()
         && evidence.sides.iter().any(|side| side.access.stored.is_some() && side.code == Code::Program);
+    let may_be_handover = verdict == Verdict::Suspected && proof_from(evidence, &evidence.sides).is_some();
     Ruling {
         kind: Kind::DataRace,
         verdict,
@@ -25,7 +26,7 @@ pub(super) fn rule(evidence: &Evidence) -> Ruling {
         fix: FIX,
         is_race: true,
         wants_witness: false,
-        conclusive: verdict == Verdict::Confirmed || !(may_lose_updates || may_be_redundant),
+        conclusive: verdict == Verdict::Confirmed || !(may_lose_updates || may_be_redundant || may_be_handover),
         is_general: verdict != Verdict::Benign
             || evidence.declared == Declared::Synchronisation
             || evidence.synchronises,
@@ -76,7 +77,16 @@ pub(super) fn explanation(evidence: &Evidence) -> Option<&'static str> {
     })
 }
 
+/// That one access is plain proves nothing if the other may be the very store that handed the bytes over to it.
 pub(super) fn proof(evidence: &Evidence) -> Option<&'static str> {
+    let orders = |n: usize| evidence.may_hand_over(n) && proof_from(evidence, &evidence.sides[n..=n]).is_none();
+    let unordered: Vec<_> = (0..2).filter(|&n| !orders(1 - n)).map(|n| evidence.sides[n]).collect();
+    proof_from(evidence, &unordered)
+}
+
+/// A rule that rests on one side alone looks only at `sides`.
+fn proof_from(evidence: &Evidence, sides: &[Side]) -> Option<&'static str> {
+    let any = |test: &dyn Fn(&Side) -> bool| sides.iter().any(test);
     // A copy goes on to count through the pointer that it has read, so no later check can make it safe.
     if evidence.sides.iter().all(|side| side.written == Written::InSmartPointer) && evidence.varies() {
         return Some("One shared_ptr is changed while another thread uses it. Only its counts are safe for threads.");
@@ -95,25 +105,23 @@ pub(super) fn proof(evidence: &Evidence) -> Option<&'static str> {
         side.code == Code::Program && side.access.writes() && (side.size > 16 || side.size == 16 && several)
     };
     Some(match () {
-        _ if evidence
-            .any(|side| side.code == Code::Copy || side.code == Code::Program && side.access.form == Form::Bulk) =>
-        {
+        _ if any(&|side| side.code == Code::Copy || side.code == Code::Program && side.access.form == Form::Bulk) => {
             "One side is a block copy, which cannot be atomic, and no reader checks afterwards that the data was whole."
         }
-        _ if evidence.any(is_wide) => {
+        _ if any(&is_wide) => {
             "One side stores several words at once, which cannot be atomic, and no reader checks afterwards."
         }
         _ if bit_field && (is_update(0) || is_update(1)) => {
             "The bytes are bit-fields, and a store to one rewrites its neighbours."
         }
-        _ if evidence.any(|side| side.written == Written::InGo && side.access.writes()) => {
+        _ if any(&|side| side.written == Written::InGo && side.access.writes()) => {
             "The write is a plain store, which Go never uses for an atomic operation."
         }
-        _ if is_plain && evidence.any(|side| side.written == Written::InRust) => {
+        _ if is_plain && any(&|side| side.written == Written::InRust) => {
             "The type is not atomic and the Rust code uses no atomic or volatile operation on it."
         }
         _ if is_plain
-            && evidence.any(|side| {
+            && any(&|side| {
                 matches!(side.written, Written::InStandardLibrary | Written::InSmartPointer) && side.access.writes()
             }) =>
         {
@@ -127,13 +135,13 @@ pub(super) fn proof(evidence: &Evidence) -> Option<&'static str> {
         _ if evidence.sides.iter().all(|side| side.code == Code::Unsafe && side.access.writes()) => {
             "Two threads wrote at once inside a library function that is not safe for threads."
         }
-        _ if is_plain && evidence.any(|side| side.written == Written::AsPlain) => {
+        _ if is_plain && any(&|side| side.written == Written::AsPlain) => {
             "The type is not atomic and the source line accesses it directly."
         }
-        _ if is_plain && evidence.any(|side| side.written == Written::Assigned) => {
+        _ if is_plain && any(&|side| side.written == Written::Assigned) => {
             "The type is not atomic, and the columns in the debug information show a direct assignment to it."
         }
-        _ if is_plain && evidence.any(|side| side.written == Written::Folded) => {
+        _ if is_plain && any(&|side| side.written == Written::Folded) => {
             "The type is not atomic, and the compiler has merged the access into another instruction, as it never does \
              with an atomic or volatile one."
         }
@@ -151,6 +159,10 @@ fn doubt(evidence: &Evidence) -> &'static str {
         }
         _ if evidence.any(|side| side.validation != Validation::None) => {
             "Nothing ordered the two accesses, but the reader may notice the change later and try again."
+        }
+        _ if proof_from(evidence, &evidence.sides).is_some() => {
+            "One access is plain, and came right after the other thread's store; if that store is an atomic built-in \
+             that hands the bytes over, the two are in order."
         }
         Declared::Volatile => {
             "Nothing ordered the two accesses; the variable is volatile, so the race may be deliberate."

@@ -24,6 +24,7 @@ fn evidence(other: Action, change: impl FnOnce(&mut Evidence)) -> Evidence {
         synchronises: false,
         story: Story::Race,
         races: false,
+        is_done: [false; 2],
     };
     change(&mut evidence);
     evidence
@@ -33,7 +34,8 @@ fn verdict(other: Action, change: impl FnOnce(&mut Evidence)) -> Verdict {
     rule(&evidence(other, change)).verdict
 }
 
-const UPDATES: Conduct = Conduct { updates: true, loses_updates: false, repeats: 0, changes: false };
+const UPDATES: Conduct =
+    Conduct { updates: true, loses_updates: false, repeats: 0, changes: false, follows_test: false };
 const LOSES: Conduct = Conduct { loses_updates: true, ..UPDATES };
 
 #[test]
@@ -63,6 +65,28 @@ fn a_copy_is_confirmed_unless_the_reader_may_validate() {
     let copy = |validation| verdict(Read, |it| (it.sides[0].code, it.sides[1].validation) = (Code::Copy, validation));
     assert_eq!([Validation::None, Validation::Possible, Validation::Prompt].map(copy), [Confirmed, Suspected, Benign]);
     assert_eq!(verdict(Write, |it| (it.sides[0].code, it.varies) = (Code::Copy, false)), Suspected);
+}
+
+#[test]
+fn a_plain_access_proves_nothing_after_a_store_that_may_have_handed_the_bytes_over() {
+    let after_store = |action, change: fn(&mut Evidence)| {
+        rule(&evidence(action, |it| {
+            (it.is_done[0], it.sides[1].code) = (true, Code::Copy);
+            change(it);
+        }))
+    };
+    let reuse = after_store(Write, |_| {});
+    assert_eq!((reuse.verdict, reuse.conclusive), (Suspected, false));
+    assert_eq!(after_store(Write, |it| it.is_done = [true; 2]).verdict, Suspected);
+    assert_eq!(after_store(Write, |it| it.is_done = [false, true]).verdict, Confirmed);
+    assert_eq!(after_store(Write, |it| it.sides[0].written = Written::Assigned).verdict, Confirmed);
+    assert_eq!(after_store(Read, |_| {}).verdict, Suspected);
+    let load = |follows_test| {
+        verdict(Read, |it| {
+            (it.is_done[0], it.sides[1].written, it.conduct[1].follows_test) = (true, Written::Folded, follows_test);
+        })
+    };
+    assert_eq!([false, true].map(load), [Confirmed, Suspected]);
 }
 
 #[test]

@@ -26,6 +26,8 @@ pub struct Arrival {
     pub hit: Hit,
     pub access: Access,
     pub bytes: Bytes,
+    /// The thread has yet to make the access.
+    pub is_before: bool,
     pub known: Option<Known>,
 }
 
@@ -100,6 +102,8 @@ impl Session {
                 self.ledger.note(id, |conduct| conduct.updates = true);
             }
             let collision = self.collision(meeting, [self.catch(&held)?, self.catch(&other)?], None)?;
+            let done = [&held, &other].into_iter().filter(|side| side.access.writes() && !side.is_before);
+            self.ledger.saw_done(collision.key, done.map(|side| side.access.id()).collect());
             self.enter(collision, meeting, [&held, &other]);
         }
         self.breached(&held, &other, meeting)

@@ -21,6 +21,9 @@ impl Session {
             _ => return None,
         };
         let (writing, reading) = (self.prelude(writer)?, self.prelude(reader)?);
+        let offset = writer.bytes.address.0.wrapping_sub(reader.bytes.address.0) as i64;
+        let follows_test = reading.heeded.iter().any(|word| word.offset == offset);
+        self.ledger.note(reader.access.id(), |conduct| conduct.follows_test |= follows_test);
         // A reader that has tested these very bytes is checking and acting.
         if self.search.is_update(writer.access.id()) || reading.heeded.iter().any(|word| word.offset == 0) {
             return None;

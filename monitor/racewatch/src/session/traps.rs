@@ -98,7 +98,7 @@ impl Session {
             }));
         }
 
-        let arrival = Arrival { hit, access, bytes, known };
+        let arrival = Arrival { hit, access, bytes, is_before, known };
         if arrival.hit.collision.is_some() {
             self.pair_up(arrival);
         } else if is_followed {
