@@ -251,7 +251,7 @@ fn leader<'a>(candidate: &Candidate, [a, b]: [&'a SiteInfo; 2]) -> (&'a SiteInfo
     let spanning = |gap: Duration| (gap * 3 / 2).clamp(SITE_PATIENCE, LONGEST_PATIENCE);
     let has_turn = |after_b| {
         let is_nearer = candidate.gaps[0].is_none_or(|after_a| after_b < after_a);
-        (SITE_PATIENCE..LONGEST_PATIENCE).contains(&after_b) && is_nearer == (candidate.tries % 3 != 0)
+        (SITE_PATIENCE..LONGEST_PATIENCE).contains(&after_b) && is_nearer != candidate.tries.is_multiple_of(3)
     };
     match candidate.gaps {
         [_, Some(after_b)] if !a.is_update() && has_turn(after_b) => (b, spanning(after_b)),
