@@ -3,7 +3,7 @@
 set -eu
 cd "$(dirname "$0")/.."
 
-for_build="build-essential clang libelf-dev zlib1g-dev libsqlite3-dev pkg-config"
+for_build="build-essential clang libelf-dev zlib1g-dev pkg-config"
 for_test="$for_build golang-go dwz gcc-multilib memcached libmemcached-tools python3 mypy"
 # What these recommend is large, and includes further services.
 lean="lld mold musl-tools cmake gdb chromium python3-jsonschema curl openssl procps systemd"

@@ -10,7 +10,7 @@ target=${CARGO_TARGET_DIR:-target}
 scripts=$(realpath -m "$target/static-libraries")
 
 mkdir -p "$scripts"
-for pair in elf:libelf z:zlib sqlite3:sqlite3; do
+for pair in elf:libelf z:zlib; do
     archives=$(pkg-config --static --libs-only-l "${pair#*:}" | sed -E 's/-l([^ ]+)/-l:lib\1.a/g')
     echo "GROUP($archives)" >"$scripts/lib${pair%:*}.so"
 done

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use racewatch_model::{Aim, Approach, Bytes, Hold, Link, SLOTS, Stop, Thread};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use crate::candidate::{Candidate, Subject, Traffic};
 use crate::sites::{SiteInfo, Sites};
@@ -61,10 +61,10 @@ pub(crate) enum Needs {
 /// A watch that still lacks its threads.
 pub(crate) struct Draft {
     pub way: Way,
-    pub aims: SmallVec<[Aim; 4]>,
+    pub aims: SmallVec<Aim, 4>,
     pub needs: Needs,
     /// Threads that are known to come by.
-    pub executors: SmallVec<[Thread; 8]>,
+    pub executors: SmallVec<Thread, 8>,
     /// How long it would take to get the hits that are wanted.
     pub window: Duration,
     pub traps: u32,
@@ -193,7 +193,7 @@ fn by_site(candidate: &Candidate, [a, b]: [&SiteInfo; 2], sites: &Sites) -> Draf
         let (gap, other_gap) = (sites.gap_before_approach(site), sites.gap_before_approach(other));
         (2 * gap >= other_gap && gap > 0, site.is_update() && other.access.writes(), site.is_rarer(other, UNEVEN))
     };
-    let mut aims: SmallVec<[Aim; 4]> = SmallVec::new();
+    let mut aims: SmallVec<Aim, 4> = SmallVec::new();
     let mut add = |approach: Approach, holds| {
         let aim = Aim::Site { approach, hold: if holds { Hold::ALWAYS } else { Hold::NEVER } };
         aims.extend(Some(aim).filter(|aim| !aims.iter().any(|known| known.shares_address_with(aim))));
@@ -259,7 +259,7 @@ fn leader<'a>(candidate: &Candidate, [a, b]: [&'a SiteInfo; 2]) -> (&'a SiteInfo
     }
 }
 
-fn executors(sites: &[&SiteInfo]) -> SmallVec<[Thread; 8]> {
+fn executors(sites: &[&SiteInfo]) -> SmallVec<Thread, 8> {
     sites.iter().flat_map(|site| site.executors.iter().copied()).collect()
 }
 
@@ -270,9 +270,9 @@ fn data(bytes: Bytes, writes_only: bool) -> Aim {
 fn survey(aim: Aim, traps: u32, window: Duration) -> Draft {
     Draft {
         way: Way::Survey,
-        aims: smallvec![aim],
+        aims: [aim].into(),
         needs: Needs::Anyone,
-        executors: smallvec![],
+        executors: SmallVec::new(),
         window,
         traps,
         holds: 0,
@@ -286,7 +286,7 @@ fn by_address(bytes: Bytes, held: &SiteInfo, other: &SiteInfo, window: Duration)
     let (way, needs, executors) = (Way::ByAddress, Needs::Everyone, executors(&[held, other]));
     (held.access.writes() && held.ends_region()).then(|| Draft {
         way,
-        aims: smallvec![aim],
+        aims: [aim].into(),
         needs,
         executors,
         window,
@@ -307,7 +307,7 @@ fn preempted(rare: &SiteInfo, stop: Stop, patience: Duration) -> Option<Draft> {
     let late = Aim::Late { writes_only: !rare.access.fears_reads() };
     (rare.ends_region() && !rare.in_runtime).then(|| Draft {
         way: Way::FromRareSide,
-        aims: smallvec![Aim::Herald(rare.approach()), Aim::Echo { access: rare.access, stop, patience }, late],
+        aims: [Aim::Herald(rare.approach()), Aim::Echo { access: rare.access, stop, patience }, late].into(),
         needs: if rare.rate().is_some_and(|rate| rate > FREQUENT) { Needs::One } else { Needs::Anyone },
         executors: executors(&[rare]),
         window: time_for(4, rare),

@@ -32,7 +32,7 @@ pub(crate) struct SiteInfo {
     locked: u64,
     locks: Lockset,
     /// The threads that made it last, the latest first.
-    pub executors: SmallVec<[Thread; EXECUTORS]>,
+    pub executors: SmallVec<Thread, EXECUTORS>,
     pub latest: Option<(Thread, Bytes)>,
     /// How often its bytes had been touched before by the same thread alone, and how often by another.
     pub returns: u64,
@@ -137,7 +137,7 @@ struct Met {
     itself: bool,
 }
 
-type Shadow = FxHashMap<Location, SmallVec<[Touch; 2]>>;
+type Shadow = FxHashMap<Location, SmallVec<Touch, 2>>;
 
 #[derive(Default)]
 pub(crate) struct Sites {
@@ -250,7 +250,7 @@ impl Sites {
     }
 
     /// Files the bytes that a learned sighting touched, and returns the earlier touches that it conflicts with.
-    pub fn touch(&mut self, thread: Thread, sighting: &Sighting, foreseen: bool) -> SmallVec<[Conflict; 4]> {
+    pub fn touch(&mut self, thread: Thread, sighting: &Sighting, foreseen: bool) -> SmallVec<Conflict, 4> {
         let (Some(bytes), Some(&index)) = (sighting.bytes, self.index.get(&sighting.access.id())) else {
             return SmallVec::new();
         };
@@ -274,7 +274,7 @@ impl Sites {
         ours: Touch,
         bytes: Bytes,
         met: &mut Met,
-        conflicts: &mut SmallVec<[Conflict; 4]>,
+        conflicts: &mut SmallVec<Conflict, 4>,
     ) {
         let Touch { site: index, thread, locks, foreseen, .. } = ours;
         if self.young.len() >= WORDS_OF_A_GENERATION {

@@ -46,7 +46,7 @@ pub struct Arrival {
     pub stack: Rc<[Site]>,
     /// How often this actor has been at this point, this time included.
     pub visit: u32,
-    pub touches: SmallVec<[Touch; 2]>,
+    pub touches: SmallVec<Touch, 2>,
     /// The lock that it is about to take.
     pub wants: Option<Lock>,
     /// The outermost first.

@@ -14,7 +14,7 @@ use crate::Module;
 /// How far before a store its load is looked for, in instructions.
 const SOURCE_REACH: usize = 12;
 
-pub type Accesses = SmallVec<[Access; 2]>;
+pub type Accesses = SmallVec<Access, 2>;
 
 /// The 64-bit register that a general-purpose register is part of.
 pub(crate) fn general(register: Register) -> Option<Reg> {

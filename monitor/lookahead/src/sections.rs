@@ -73,7 +73,7 @@ pub(crate) struct Notice {
 pub(crate) struct Sections {
     pub all: Vec<Section>,
     pub notices: Vec<Notice>,
-    open: SmallVec<[usize; 4]>,
+    open: SmallVec<usize, 4>,
 }
 
 impl Sections {

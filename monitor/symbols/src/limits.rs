@@ -25,7 +25,7 @@ impl Ledger {
 
     /// Takes `bytes` from the allowance, or notes that they do not fit.
     pub fn charge(&self, bytes: u64) -> Option<()> {
-        let taken = self.left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(bytes));
+        let taken = self.left.try_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(bytes));
         if taken.is_err() {
             let cap = self.cap >> 20;
             self.note(format!("its debug info needs more than {cap} MiB, so symbols stand in for what does not fit"));

@@ -173,7 +173,7 @@ impl Search {
         if matches!(running.way, Way::Survey | Way::ByAddress) {
             candidate.silences =
                 if was_hit { candidate.silences.saturating_sub(candidate.hot.into()) } else { candidate.silences + 1 };
-            candidate.surveyed = Some(candidate.tries).filter(|_| was_hit).or(candidate.surveyed);
+            candidate.surveyed = was_hit.then_some(candidate.tries).or(candidate.surveyed);
         }
         if let (Way::BySite, Subject::Pair(a, b)) = (running.way, candidate.subject) {
             candidate.is_spread = running.is_spread();

@@ -25,7 +25,7 @@ pub enum Unknown {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Sum {
     /// Sorted, each with its factor.
-    pub terms: SmallVec<[(Unknown, i32); 2]>,
+    pub terms: SmallVec<(Unknown, i32), 2>,
     pub constant: i64,
 }
 

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use rusqlite::types::{ToSqlOutput, ValueRef};
+use rusqlite::types::ValueRef;
 use rusqlite::{OpenFlags, params_from_iter};
 
 use super::{Cell, Connection, Dialect, Param, Row};
@@ -61,7 +61,7 @@ impl Connection for rusqlite::Connection {
             other => bail!("a column holds a {}", other.data_type()),
         };
         let row = |row: &rusqlite::Row| (0..columns).map(|n| cell(row.get_ref(n)?)).collect::<Result<_>>().map(Row);
-        prepared.query_and_then(params_from_iter(values.map(ToSqlOutput::Borrowed)), row)?.collect()
+        prepared.query_and_then(params_from_iter(values), row)?.collect()
     }
 
     fn script(&mut self, statements: &str) -> Result<()> {

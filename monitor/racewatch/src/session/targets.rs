@@ -136,8 +136,7 @@ impl Targets {
     }
 
     pub fn add_child(&mut self, kernel: &Kernel, pid: Pid) {
-        let added =
-            Some(pid).filter(|_| self.all.len() < MAX_PROCESSES).map(|pid| self.add(kernel, Process::open(pid)?));
+        let added = (self.all.len() < MAX_PROCESSES).then(|| self.add(kernel, Process::open(pid)?));
         if !matches!(added, Some(Ok(()))) {
             kernel.forget(pid);
             self.left_out += u64::from(!matches!(added, Some(Err(Error::NoSuchProcess(_) | Error::Zombie(_)))));
@@ -148,8 +147,8 @@ impl Targets {
     /// crowd's is read less often.
     pub fn take_cpu(&mut self, now: Duration) -> Duration {
         let used = |target: &mut Target| {
-            target.next_cpu_reading = Some(now + CPU_READING_PERIOD * target.states.len() as u32)
-                .filter(|_| now >= target.next_cpu_reading)?;
+            target.next_cpu_reading =
+                (now >= target.next_cpu_reading).then(|| now + CPU_READING_PERIOD * target.states.len() as u32)?;
             let cpu = target.process.cpu_time().filter(|_| !target.process.has_exited())?;
             Some(cpu.saturating_sub(std::mem::replace(&mut target.cpu, cpu)))
         };

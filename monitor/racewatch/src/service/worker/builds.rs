@@ -85,8 +85,9 @@ fn read(id: ProcessId, known: &Loaded) -> Option<Loaded> {
         let file = (mapping.device, mapping.inode);
         Some((file, known.get(&file).cloned().or_else(|| identify(&process, mapping))?))
     };
+    let loaded = code.filter_map(entry).collect();
     // What a process shows as it exits is no news.
-    Some(code.filter_map(entry).collect()).filter(|_| !process.has_exited())
+    (!process.has_exited()).then_some(loaded)
 }
 
 /// A file with no build ID is known by its size and its time.

@@ -17,7 +17,7 @@ pub fn reconcile(job: &GuardJob) -> Vec<GuardOutcome> {
         if let Err(error) = done.and_then(|process| change(&process, task, &job.findings, &mut outcome)) {
             outcome.problems.push(format!("{error:#}"));
         }
-        Some(outcome).filter(|_| task.process.is_running())
+        task.process.is_running().then_some(outcome)
     };
     job.tasks.iter().filter_map(outcome).collect()
 }
