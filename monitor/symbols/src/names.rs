@@ -44,13 +44,37 @@ fn demangle_with(symbol: &str, options: cpp_demangle::DemangleOptions) -> String
     let symbol = printable(symbol);
     let mut text = Bounded(String::new());
     let outcome = match language(&symbol) {
-        Language::Rust => write!(text, "{:#}", rustc_demangle::demangle(&symbol)),
+        Language::Rust => {
+            write!(text, "{:#}", rustc_demangle::demangle(&symbol)).inspect(|()| unbracket_type(&mut text.0))
+        }
         Language::Cpp => cpp_demangle::Symbol::new(without_clone_suffix(&symbol))
             .map_err(|_| fmt::Error)
             .and_then(|parsed| parsed.structured_demangle(&mut text, &options)),
         _ => text.write_str(without_clone_suffix(&symbol)),
     };
     if outcome.is_ok() || text.0.len() > MAX_NAME { printable(&text.0) } else { symbol }
+}
+
+/// Rust's v0 scheme has `<app::Meter>::bill` where the source and the older scheme have `app::Meter::bill`. Suppressions
+/// and ids rest on the name, and should outlast a change of compiler.
+fn unbracket_type(name: &mut String) {
+    let Some(inner) = name.strip_prefix('<') else { return };
+    let path = inner.split(['<', '>']).next().unwrap_or_default();
+    let mut depth = 0;
+    let end = (path.len()..inner.len()).find(|&at| {
+        let is_outside = depth == 0 && inner.as_bytes()[at] != b'<';
+        match inner.as_bytes()[at.saturating_sub(1)..=at] {
+            [.., b'<'] => depth += 1,
+            [before, b'>'] if before != b'-' => depth -= 1,
+            _ => {}
+        }
+        is_outside
+    });
+    let is_path = path.contains("::") && !path.contains([' ', '&', '[', '(']);
+    if let Some(end) = end.filter(|&end| is_path && inner.as_bytes()[end] == b'>') {
+        name.remove(end + 1);
+        name.remove(0);
+    }
 }
 
 /// Drops what compilers append to the copies and parts that they make of a function.
@@ -124,6 +148,22 @@ mod tests {
         assert_eq!(demangle("conn_close.constprop.0.isra.0"), "conn_close");
         assert_eq!(demangle("main.(*server).count"), "main.(*server).count");
         assert_eq!(demangle("_Znot mangled"), "_Znot mangled");
+    }
+
+    #[test]
+    fn a_rust_method_has_one_name_under_both_schemes() {
+        assert_eq!(demangle("_RNvMCs1234_3appNtB2_5Meter4bill"), "app::Meter::bill");
+        let plain = |name: &str| {
+            let mut name = name.to_owned();
+            unbracket_type(&mut name);
+            name
+        };
+        assert_eq!(plain("<app::Ring<fn() -> Vec<u8>>>::push::<u8>"), "app::Ring<fn() -> Vec<u8>>::push::<u8>");
+        for kept in
+            ["<app::Meter as Drop>::drop", "<app::Ring<u8> as Drop>::drop", "<[app::Meter]>::len", "<a::b<", "<"]
+        {
+            assert_eq!(plain(kept), kept);
+        }
     }
 
     #[test]
