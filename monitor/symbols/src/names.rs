@@ -45,36 +45,46 @@ fn demangle_with(symbol: &str, options: cpp_demangle::DemangleOptions) -> String
     let mut text = Bounded(String::new());
     let outcome = match language(&symbol) {
         Language::Rust => {
-            write!(text, "{:#}", rustc_demangle::demangle(&symbol)).inspect(|()| unbracket_type(&mut text.0))
+            write!(text, "{:#}", rustc_demangle::demangle(&symbol))
         }
         Language::Cpp => cpp_demangle::Symbol::new(without_clone_suffix(&symbol))
             .map_err(|_| fmt::Error)
             .and_then(|parsed| parsed.structured_demangle(&mut text, &options)),
         _ => text.write_str(without_clone_suffix(&symbol)),
     };
-    if outcome.is_ok() || text.0.len() > MAX_NAME { printable(&text.0) } else { symbol }
+    if outcome.is_err() && text.0.len() <= MAX_NAME {
+        return symbol;
+    }
+    if symbol.starts_with("_R") {
+        as_in_source(&mut text.0);
+    }
+    printable(&text.0)
 }
 
-/// Rust's v0 scheme has `<app::Meter>::bill` where the source and the older scheme have `app::Meter::bill`. Suppressions
-/// and ids rest on the name, and should outlast a change of compiler.
-fn unbracket_type(name: &mut String) {
-    let Some(inner) = name.strip_prefix('<') else { return };
-    let path = inner.split(['<', '>']).next().unwrap_or_default();
-    let mut depth = 0;
-    let end = (path.len()..inner.len()).find(|&at| {
-        let is_outside = depth == 0 && inner.as_bytes()[at] != b'<';
-        match inner.as_bytes()[at.saturating_sub(1)..=at] {
-            [.., b'<'] => depth += 1,
-            [before, b'>'] if before != b'-' => depth -= 1,
-            _ => {}
-        }
-        is_outside
-    });
-    let is_path = path.contains("::") && !path.contains([' ', '&', '[', '(']);
-    if let Some(end) = end.filter(|&end| is_path && inner.as_bytes()[end] == b'>') {
-        name.remove(end + 1);
+/// Rust's v0 scheme has `<app::Meter>::bill::<u64>` where the source and the older scheme have `app::Meter::bill`.
+/// Suppressions and ids rest on the name, and a function's generic arguments can fill a page.
+fn as_in_source(name: &mut String) {
+    while let Some(at) = name.find("::<") {
+        let end = closing_bracket(name, at + 2).map_or(name.len(), |end| end + 1);
+        name.replace_range(at..end, "");
+    }
+    let Some(end) = closing_bracket(name, 0) else { return };
+    let path = name[1..].split(['<', '>']).next().unwrap_or_default();
+    let ends_with_type = closing_bracket(name, 1 + path.len()).is_none_or(|arguments| arguments + 1 == end);
+    if ends_with_type && path.contains("::") && !path.contains([' ', '&', '[', '(']) {
+        name.remove(end);
         name.remove(0);
     }
+}
+
+/// The `>` that closes a `<` at `open`.
+fn closing_bracket(name: &str, open: usize) -> Option<usize> {
+    let (bytes, mut depth) = (name.as_bytes(), 1);
+    bytes.get(open).filter(|&&byte| byte == b'<')?;
+    (open + 1..bytes.len()).find(|&at| {
+        depth += i32::from(bytes[at] == b'<') - i32::from(bytes[at] == b'>' && bytes[at - 1] != b'-');
+        depth == 0
+    })
 }
 
 /// Drops what compilers append to the copies and parts that they make of a function.
@@ -155,10 +165,12 @@ mod tests {
         assert_eq!(demangle("_RNvMCs1234_3appNtB2_5Meter4bill"), "app::Meter::bill");
         let plain = |name: &str| {
             let mut name = name.to_owned();
-            unbracket_type(&mut name);
+            as_in_source(&mut name);
             name
         };
-        assert_eq!(plain("<app::Ring<fn() -> Vec<u8>>>::push::<u8>"), "app::Ring<fn() -> Vec<u8>>::push::<u8>");
+        assert_eq!(plain("<app::Ring<fn() -> Vec<u8>>>::push::<u8>"), "app::Ring<fn() -> Vec<u8>>::push");
+        assert_eq!(plain("app::serve::<app::a<u8>>::{closure#1}"), "app::serve::{closure#1}");
+        assert_eq!(plain("app::serve::<cut short"), "app::serve");
         for kept in
             ["<app::Meter as Drop>::drop", "<app::Ring<u8> as Drop>::drop", "<[app::Meter]>::len", "<a::b<", "<"]
         {
