@@ -371,6 +371,21 @@ mod tests {
     }
 
     #[test]
+    fn a_value_gets_another_turn_though_others_keep_turning_up() {
+        let entry = (Action::Acquire, Form::Entry(Link::Check), 2000);
+        let (candidate, _) = bare_pair([entry, (Action::Write, Form::Plain, 2000)]);
+        let tries_until_renewed = |holds| {
+            let mut candidate =
+                Candidate { tries: 1, untried: Hold::ALWAYS.except(Hold::IF_ZERO), ..candidate.clone() };
+            (1..100).find(|_| {
+                candidate.count_try(holds);
+                candidate.untried == Hold::ALWAYS
+            })
+        };
+        assert_eq!([0, 3].map(tries_until_renewed), [Some(3), Some(12)]);
+    }
+
+    #[test]
     fn a_check_is_not_held_again_at_values_that_have_broken_nothing() {
         let entry = (Action::Acquire, Form::Entry(Link::Check), 2000);
         let (candidate, sites) = bare_pair([entry, (Action::Write, Form::Plain, 2000)]);

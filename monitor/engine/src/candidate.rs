@@ -17,6 +17,8 @@ pub(crate) const FOLLOW_UPS: u8 = 8;
 /// One near miss could be an object that is handed over once.
 const NEAR_MISSES: u64 = 2;
 const CENSUSES: u32 = 6;
+/// After this many watches every value is tried again, as another write may break a check that one did not.
+const TRIES_PER_ROUND: u32 = 12;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Subject {
@@ -75,7 +77,7 @@ pub(crate) struct Candidate {
     pub tries: u32,
     /// A watch with fuses has measured its traffic, so the next may reach threads that have yet to start.
     pub is_measured: bool,
-    /// The values at which no held thread has been overtaken yet. It starts anew when none of them turns up.
+    /// The values at which no held thread has been met and overtaken lately.
     pub untried: Hold,
     /// The number of the latest try at which a survey of its bytes saw any access.
     pub surveyed: Option<u32>,
@@ -123,6 +125,14 @@ impl Candidate {
             follow_ups: 0,
             boost: 1.0,
         }
+    }
+
+    /// All values get their turn again once none of the untried ones turns up, or the round is over.
+    pub fn count_try(&mut self, holds: u64) {
+        if self.tries.is_multiple_of(if holds == 0 { 3 } else { TRIES_PER_ROUND }) {
+            self.untried = Hold::ALWAYS;
+        }
+        self.tries += 1;
     }
 
     pub fn sides<'a>(&self, sites: &'a Sites) -> Option<[&'a SiteInfo; 2]> {

@@ -114,7 +114,8 @@ pub struct Trap {
     pub thread: Thread,
     pub time: Duration,
     pub sighting: Sighting,
-    /// Another thread changed the bytes while this one was held before its access, at one of these values.
+    /// Another thread changed the bytes while this one was held before its access. The values that this has tested:
+    /// none, unless the other thread was caught too.
     pub overtaken: Option<Hold>,
 }
 

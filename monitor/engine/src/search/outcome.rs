@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use racewatch_model::{AccessId, Aim, Hold, Location, SLOTS, Usage, Watch, WatchId};
+use racewatch_model::{AccessId, Aim, Location, SLOTS, Usage, Watch, WatchId};
 use rustc_hash::FxHashSet;
 
 use super::{Search, Trap};
@@ -161,10 +161,7 @@ impl Search {
             *self.explained_words.entry(neighbourhood(word)).or_default() += 1;
         }
         self.totals.tested += u64::from(candidate.tries == 0);
-        if usage.holds == 0 && candidate.tries.is_multiple_of(3) {
-            candidate.untried = Hold::ALWAYS;
-        }
-        candidate.tries += 1;
+        candidate.count_try(usage.holds);
         candidate.follow_ups = candidate.follow_ups.saturating_sub(1);
 
         let is_pair = matches!(candidate.subject, Subject::Pair(..));

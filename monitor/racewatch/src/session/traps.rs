@@ -3,7 +3,7 @@
 use racewatch_engine::{Observation, Trap};
 use racewatch_lookahead::{Known, Loaded, Place, access};
 use racewatch_model::report::Action;
-use racewatch_model::{Aim, Form, Reg, Sighting, Site, WatchId};
+use racewatch_model::{Aim, Form, Hold, Reg, Sighting, Site, WatchId};
 use racewatch_probe::Hit;
 use rustc_hash::FxHashMap;
 
@@ -94,7 +94,7 @@ impl Session {
                 thread: hit.thread,
                 time,
                 sighting,
-                overtaken: overtaken.then_some(hit.like_value),
+                overtaken: overtaken.then(|| hit.collision.map_or(Hold::NEVER, |_| hit.like_value)),
             }));
         }
 
