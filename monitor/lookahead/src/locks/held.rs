@@ -12,7 +12,9 @@ use crate::{FOLLOWED_STEPS, Lookahead, View, access, stack};
 
 const MAX_FRAMES: usize = 32;
 const STEPS_OF_A_FRAME: u32 = 900;
-const STRAYING_RUNS: usize = 16;
+const STRAYING_RUNS: usize = 32;
+/// One straying run may skip a release that the real thread always makes.
+const AGREEING_RUNS: usize = 2;
 const ABORTS: usize = 4;
 /// How many calls before the one that a frame waits in are tried as the acquisition, and how long each is run for.
 const CALLS_TRIED: usize = 24;
@@ -119,20 +121,21 @@ impl Lookahead {
         shares.next() == Some(true)
     }
 
-    /// Whether the thread took the lock that it waits for earlier, and no way from there to its wait releases it.
+    /// Whether the thread took the lock that it waits for earlier, as a reader, and no way from there to its wait releases it.
     pub fn takes_twice(&mut self, view: View, snapshot: &Snapshot, lock: Addr) -> bool {
         let Some(start) = self.before_acquisition(view, snapshot, lock).filter(|start| start.is_sure) else {
             return false;
         };
         let callers = stack::caller_sites(view, snapshot);
-        let mut holds_at_wait = (0..STRAYING_RUNS).filter_map(|_| {
+        let holds_at_wait = (0..STRAYING_RUNS).filter_map(|_| {
             let trace = self.rerun(view, snapshot, start, Manner::Straying, STEPS_OF_A_FRAME);
             let mut sections = trace.sections.all.iter().filter(|it| it.lock.address == lock);
             let mut again = sections.clone().filter_map(|it| it.acquired);
             let wait = again.find(|it| callers.iter().any(|&caller| is_inside_call(caller, it.point.site)))?;
-            Some(sections.any(|section| section.covers(wait.point.time)))
+            Some(sections.any(|section| section.shared && section.covers(wait.point.time)))
         });
-        holds_at_wait.next() == Some(true) && holds_at_wait.all(|holds| holds)
+        let holds_at_wait: Vec<_> = holds_at_wait.collect();
+        holds_at_wait.len() >= AGREEING_RUNS && !holds_at_wait.contains(&false)
     }
 
     pub(super) fn rerun(&mut self, view: View, snapshot: &Snapshot, start: Start, manner: Manner, steps: u32) -> Trace {
