@@ -2,7 +2,7 @@
 //!
 //! Only the lines are SVG. They stretch to any width, while the labels around them keep their size.
 
-use maud::{Markup, html};
+use maud::{Html, html};
 use racewatch_model::Sample;
 
 use crate::wording::words::{date, number, percent};
@@ -37,7 +37,7 @@ const CHARTS: [Chart; 2] = [
     },
 ];
 
-pub fn charts(history: &[Sample]) -> Option<Markup> {
+pub fn charts(history: &[Sample]) -> Option<Html> {
     let is_sound = |sample: &&Sample| sample.cost_percent.is_finite() && sample.budget_percent.is_finite();
     let mut samples: Vec<_> = history.iter().filter(is_sound).copied().collect();
     samples.sort_by_key(|sample| sample.time);
@@ -62,7 +62,7 @@ fn unbroken(samples: &[Sample]) -> impl Iterator<Item = &[Sample]> {
 }
 
 impl Chart {
-    fn draw(&self, samples: &[Sample], first: &Sample, last: &Sample) -> Markup {
+    fn draw(&self, samples: &[Sample], first: &Sample, last: &Sample) -> Html {
         let values = samples.iter().flat_map(|sample| [(self.measure.value)(sample), (self.limit.value)(sample)]);
         let top = values.filter(|&value| value > 0.0).reduce(f64::max).unwrap_or(1.0);
         let x = |sample: &Sample| 1000.0 * (sample.time - first.time) as f64 / (last.time - first.time) as f64;

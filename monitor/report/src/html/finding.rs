@@ -1,6 +1,6 @@
 //! One finding: what it is, why it is believed, what to change, and where each thread was.
 
-use maud::{Markup, html};
+use maud::{Html, html};
 use percent_encoding::utf8_percent_encode;
 use racewatch_model::report::{Event, Finding, Verdict};
 
@@ -20,13 +20,13 @@ pub fn anchor(finding: &Finding) -> String {
     utf8_percent_encode(&(service.unwrap_or_default() + &text(&finding.id)), URI_PATH).to_string()
 }
 
-pub fn badge(finding: &Finding) -> Markup {
+pub fn badge(finding: &Finding) -> Html {
     let verdict = verdict_name(finding.verdict);
     html! { span.badge.(verdict).muted[finding.tracking.muted] { (verdict) } }
 }
 
 /// What needs nobody's attention starts folded.
-pub fn article(finding: &Finding) -> Markup {
+pub fn article(finding: &Finding) -> Html {
     let names = Names::new(finding);
     let (subject, storage) = subject(finding).unzip();
     let stuck = finding.stuck.iter().map(|group| (names.stuck(group), &group.wait));
@@ -59,7 +59,7 @@ pub fn article(finding: &Finding) -> Markup {
     }
 }
 
-fn others<'a>(heading: &str, events: impl ExactSizeIterator<Item = (String, &'a Event)>) -> Markup {
+fn others<'a>(heading: &str, events: impl ExactSizeIterator<Item = (String, &'a Event)>) -> Html {
     let total = events.len();
     html! {
         @if total > 0 {

@@ -2,7 +2,7 @@
 //!
 //! The nodes stand in two columns, clockwise from the top left, so a cycle of any length is a ring that fits a phone.
 
-use maud::{Markup, html};
+use maud::{Html, html};
 use racewatch_model::Tid;
 use racewatch_model::report::Object;
 
@@ -94,7 +94,7 @@ impl<'a> Graph<'a> {
         (column * (WIDTH + COLUMN_GAP) + WIDTH / 2, row as i32 * (HEIGHT + ROW_GAP) + HEIGHT / 2)
     }
 
-    fn arrow(&self, edge: &Edge) -> Markup {
+    fn arrow(&self, edge: &Edge) -> Html {
         let ((x1, y1), (x2, y2)) = (self.centre(edge.from), self.centre(edge.to));
         // Two arrows between the same nodes each keep to one side.
         let is_paired = self.edges.iter().any(|other| (other.from, other.to) == (edge.to, edge.from));
@@ -137,7 +137,7 @@ impl<'a> Graph<'a> {
         !centres.any(|other| other.0 == x && y1.min(y2) < other.1 && other.1 < y1.max(y2))
     }
 
-    fn node(&self, index: usize, waits: &Waits, lanes: &Lanes, names: Names) -> Markup {
+    fn node(&self, index: usize, waits: &Waits, lanes: &Lanes, names: Names) -> Html {
         let (class, whole, label, detail) = match self.nodes[index] {
             Node::Waiter(link) => {
                 let wait = waits.links[link].wait;
@@ -180,7 +180,7 @@ fn tail(name: &str) -> String {
 }
 
 /// The drawing, and beside it the same in words.
-pub fn figure(waits: &Waits, lanes: &Lanes, names: Names) -> Markup {
+pub fn figure(waits: &Waits, lanes: &Lanes, names: Names) -> Html {
     let links = &waits.links;
     if links.is_empty() || links.len() > MOST || links.iter().any(|link| link.wait.blocked_by.len() > MOST) {
         return html! {};

@@ -11,7 +11,7 @@ mod timeline;
 
 use std::cmp::Reverse;
 
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use maud::{DOCTYPE, Html, html};
 use racewatch_model::Sample;
 use racewatch_model::report::{Finding, Report};
 
@@ -48,7 +48,7 @@ pub fn render(page: &Page) -> String {
                 // Without an icon of its own, a page makes the browser ask for one.
                 link rel="icon" href="data:,";
                 title { (text(page.title)) " · racewatch" }
-                style { (PreEscaped(include_str!("page.css"))) }
+                style { (Html::from_already_escaped_const(include_str!("page.css"))) }
             }
             body {
                 header { p.brand { "racewatch" } h1 { (text(page.title)) } }
@@ -66,14 +66,15 @@ pub fn render(page: &Page) -> String {
     page.into_string() + "\n"
 }
 
-fn articles(findings: &[&Finding]) -> Vec<Markup> {
+fn articles(findings: &[&Finding]) -> Vec<Html> {
     let mut bytes = 0;
-    let fits = |article: &Markup| {
+    let fits = |article: &String| {
         let before = bytes;
-        bytes += article.0.len();
+        bytes += article.len();
         before < FULL_BYTES
     };
-    findings.iter().take(FULL_FINDINGS).map(|each| finding::article(each)).take_while(fits).collect()
+    let articles = findings.iter().take(FULL_FINDINGS).map(|each| finding::article(each).into_string());
+    articles.take_while(fits).map(Html::from_already_escaped).collect()
 }
 
 /// Any string that comes from the report. The templates escape its markup.
@@ -82,7 +83,7 @@ fn text(text: &str) -> String {
 }
 
 /// Follows a list that was cut after `shown` of its `total` items.
-fn left_out(total: usize, shown: usize) -> Markup {
+fn left_out(total: usize, shown: usize) -> Html {
     html! {
         @if total > shown { p.note { (number((total - shown) as u64)) " more are in the JSON report." } }
     }

@@ -1,6 +1,6 @@
 //! The parts of the page that speak of the whole report.
 
-use maud::{Markup, html};
+use maud::{Html, html};
 use racewatch_model::report::{Finding, Report, Verdict};
 
 use super::finding::{anchor, badge};
@@ -14,7 +14,7 @@ const INDEX_ROWS: usize = 500;
 const CELL_WIDTH: usize = 80;
 const BLIND_SENTENCES: usize = 20;
 
-pub fn totals(report: &Report) -> Markup {
+pub fn totals(report: &Report) -> Html {
     let coverage = &report.coverage;
     let tally = |verdict, meaning: &str| {
         let count = count(report, verdict);
@@ -51,7 +51,7 @@ pub fn totals(report: &Report) -> Markup {
     }
 }
 
-pub fn blind(sentences: &[String]) -> Markup {
+pub fn blind(sentences: &[String]) -> Html {
     html! {
         @if !sentences.is_empty() {
             aside.blind {
@@ -64,7 +64,7 @@ pub fn blind(sentences: &[String]) -> Markup {
 }
 
 /// The first `in_full` findings have an article to link to.
-pub fn index(findings: &[&Finding], in_full: usize) -> Markup {
+pub fn index(findings: &[&Finding], in_full: usize) -> Html {
     html! {
         nav aria-label="Findings" {
             ol.index {
@@ -83,7 +83,7 @@ pub fn index(findings: &[&Finding], in_full: usize) -> Markup {
     }
 }
 
-fn index_row(finding: &Finding, is_linked: bool) -> Markup {
+fn index_row(finding: &Finding, is_linked: bool) -> Html {
     let frame = finding.events.first().and_then(|event| own_frame(&event.stack));
     html! {
         a href=[is_linked.then(|| format!("#{}", anchor(finding)))] {
@@ -101,7 +101,7 @@ fn index_row(finding: &Finding, is_linked: bool) -> Markup {
     }
 }
 
-pub fn coverage(page: &Page) -> Markup {
+pub fn coverage(page: &Page) -> Html {
     let rows = rows(page.report);
     let charts = chart::charts(page.history);
     html! {

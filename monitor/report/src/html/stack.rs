@@ -1,6 +1,6 @@
 //! A stack: its source line, and the rest folded beneath it.
 
-use maud::{Markup, html};
+use maud::{Html, html};
 use racewatch_model::report::Frame;
 
 use super::{left_out, text};
@@ -13,7 +13,7 @@ pub fn short_place(frame: &Frame) -> String {
     crate::wording::words::printable(&frame.short_place())
 }
 
-pub fn site(frames: &[Frame]) -> Markup {
+pub fn site(frames: &[Frame]) -> Html {
     let Some(own) = own_frame(frames) else { return html! { p.note { (NO_STACK) } } };
     let runs: Vec<_> = folded(frames).collect();
     html! {
@@ -26,7 +26,7 @@ pub fn site(frames: &[Frame]) -> Markup {
     }
 }
 
-fn frame(Run { depth, frame, repeats }: &Run) -> Markup {
+fn frame(Run { depth, frame, repeats }: &Run) -> Html {
     html! {
         li.library[!is_own(frame)] value=(depth) {
             (call(frame, &place(frame)))
@@ -37,14 +37,14 @@ fn frame(Run { depth, frame, repeats }: &Run) -> Markup {
     }
 }
 
-fn call(frame: &Frame, place: &str) -> Markup {
+fn call(frame: &Frame, place: &str) -> Html {
     html! {
         @if let Some(function) = &frame.function { code { (text(function)) } " at " }
         span.place { (text(place)) }
     }
 }
 
-fn source(frame: &Frame) -> Markup {
+fn source(frame: &Frame) -> Html {
     html! {
         @if let Some(excerpt) = excerpt(frame) {
             div.source { @if let Some(line) = frame.line { span { (line) } } code { (excerpt) } }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use maud::{Markup, html};
+use maud::{Html, html};
 use racewatch_model::Tid;
 use racewatch_model::report::{Event, Finding, Kind};
 
@@ -35,7 +35,7 @@ impl Lanes {
 }
 
 /// Time runs down the page, with the first thread on the left and the others on the right.
-pub fn in_order(finding: &Finding, names: Names) -> Markup {
+pub fn in_order(finding: &Finding, names: Names) -> Html {
     let events = &finding.events[..finding.events.len().min(EVENTS)];
     let lanes = Lanes::new(events.iter());
     let has_region = finding.kind == Kind::AtomicityViolation && events.len() == 3;
@@ -53,7 +53,7 @@ pub fn in_order(finding: &Finding, names: Names) -> Markup {
 }
 
 /// The events of a lock bug have an order within each thread only.
-pub fn by_thread(finding: &Finding, lanes: &Lanes, names: Names) -> Markup {
+pub fn by_thread(finding: &Finding, lanes: &Lanes, names: Names) -> Html {
     let of_thread = |thread| finding.events.iter().filter(move |event| event.thread == thread);
     let shown: Vec<_> = lanes.0.iter().copied().flat_map(of_thread).take(EVENTS).collect();
     html! {
@@ -70,7 +70,7 @@ pub fn by_thread(finding: &Finding, lanes: &Lanes, names: Names) -> Markup {
     }
 }
 
-fn step(event: &Event) -> Markup {
+fn step(event: &Event) -> Html {
     html! {
         div.step {
             p {

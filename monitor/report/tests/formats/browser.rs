@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
-use maud::{PreEscaped, html};
+use maud::{Html, html};
 use racewatch_model::Sample;
 use racewatch_report::html::{Page, render};
 use serde_json::{Value, json};
@@ -20,7 +20,7 @@ fn inspect(frames: [(&str, String); 3]) -> Option<[Value; 3]> {
     let file = folder.path().join("frames.html");
     let frames = html! {
         meta charset="utf-8";
-        script { (PreEscaped(include_str!("inspect.js"))) }
+        script { (Html::from_already_escaped_const(include_str!("inspect.js"))) }
         @for (style, page) in frames { iframe style=(style) srcdoc=(page) {} }
     };
     std::fs::write(&file, frames.into_string()).unwrap();
