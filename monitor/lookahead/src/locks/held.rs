@@ -127,15 +127,14 @@ impl Lookahead {
             return false;
         };
         let callers = stack::caller_sites(view, snapshot);
-        let holds_at_wait = (0..STRAYING_RUNS).filter_map(|_| {
+        let mut holds_at_wait = (0..STRAYING_RUNS).filter_map(|_| {
             let trace = self.rerun(view, snapshot, start, Manner::Straying, STEPS_OF_A_FRAME);
             let mut sections = trace.sections.all.iter().filter(|it| it.lock.address == lock);
             let mut again = sections.clone().filter_map(|it| it.acquired);
             let wait = again.find(|it| callers.iter().any(|&caller| is_inside_call(caller, it.point.site)))?;
             Some(sections.any(|section| section.shared && section.covers(wait.point.time)))
         });
-        let holds_at_wait: Vec<_> = holds_at_wait.collect();
-        holds_at_wait.len() >= AGREEING_RUNS && !holds_at_wait.contains(&false)
+        holds_at_wait.try_fold(0, |agreeing, holds| holds.then_some(agreeing + 1)) >= Some(AGREEING_RUNS)
     }
 
     pub(super) fn rerun(&mut self, view: View, snapshot: &Snapshot, start: Start, manner: Manner, steps: u32) -> Trace {
