@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use racewatch_model::report::CostParts;
 
-/// Costs are estimates, and they miss what a target loses to colder caches. This much of the budget is planned with.
-const PLANNED: f64 = 0.75;
+/// Costs are estimates, and they miss what a target loses to colder caches: on a saturated host it loses about 1.15 times
+/// the estimate, and 0.1% more. This much of the budget is planned with.
+const PLANNED: f64 = 0.6;
 /// The budget holds on average over this much CPU time. Half of it may be spent at once at the start.
-const AVERAGING: Duration = Duration::from_secs(3);
+const AVERAGING: Duration = Duration::from_secs(4);
 /// Savings are limited to this many seconds of income, so that a quiet hour buys no burst.
 const SAVINGS: f64 = 1.0;
 
